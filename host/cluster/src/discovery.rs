@@ -1,0 +1,138 @@
+//! Aggregated discovery, which any account may read. An unchanged answer costs two empty responses.
+
+use crate::client::{Client, DEADLINE};
+use http::header::{ACCEPT, ETAG, IF_NONE_MATCH};
+use kopje_engine::{ApiError, Catalog, Resource};
+use kube::client::Body;
+use serde::Deserialize;
+use std::sync::Arc;
+
+const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
+                          application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList";
+
+/// Reads what the API server serves, and remembers it.
+pub struct Discovery {
+    client: Client,
+    documents: [Document; 2],
+}
+
+struct Document {
+    path: &'static str,
+    etag: Option<http::HeaderValue>,
+    resources: Vec<Arc<Resource>>,
+}
+
+#[derive(Deserialize)]
+struct GroupList {
+    items: Vec<Group>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Group {
+    metadata: Named,
+    versions: Vec<GroupVersion>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Named {
+    name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct GroupVersion {
+    version: String,
+    freshness: String,
+    resources: Vec<Served>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Served {
+    resource: String,
+    response_kind: Option<Kind>,
+    scope: String,
+    singular_resource: String,
+    verbs: Option<Vec<String>>,
+    short_names: Vec<String>,
+    categories: Vec<String>,
+    subresources: Vec<Subresource>,
+}
+
+#[derive(Deserialize)]
+struct Kind {
+    kind: String,
+}
+
+#[derive(Deserialize)]
+struct Subresource {
+    subresource: String,
+}
+
+impl Discovery {
+    /// Nothing is read yet.
+    pub fn new(client: Client) -> Self {
+        Self { client, documents: ["/api", "/apis"].map(|path| Document { path, etag: None, resources: Vec::new() }) }
+    }
+
+    /// What is served now.
+    pub async fn read(&mut self) -> Result<Catalog, ApiError> {
+        for document in &mut self.documents {
+            document.refresh(&self.client).await?;
+        }
+        Ok(Catalog(self.documents.iter().flat_map(|document| document.resources.clone()).collect()))
+    }
+}
+
+impl Document {
+    async fn refresh(&mut self, client: &Client) -> Result<(), ApiError> {
+        let mut request = http::Request::get(self.path).header(ACCEPT, AGGREGATED);
+        if let Some(etag) = &self.etag {
+            request = request.header(IF_NONE_MATCH, etag);
+        }
+        let request = request.body(Body::empty()).map_err(|error| ApiError::bad_request(error.to_string()))?;
+        let (headers, body) = match client.exchange(request, DEADLINE).await {
+            Err(error) if error.code == 304 => return Ok(()),
+            other => other?,
+        };
+        let groups: GroupList = serde_json::from_slice(&body).map_err(|_| {
+            ApiError::unreachable(
+                "the API server does not offer aggregated discovery; kopje needs Kubernetes 1.27 or later",
+            )
+        })?;
+        let mut resources = Vec::new();
+        for Group { metadata: Named { name: group }, versions } in groups.items {
+            for GroupVersion { version, freshness, resources: served } in versions {
+                // An aggregated API that is down has not gone away.
+                if freshness == "Stale" && served.is_empty() {
+                    resources.extend(
+                        self.resources.iter().filter(|known| known.group == group && known.version == version).cloned(),
+                    );
+                }
+                resources.extend(served.into_iter().filter_map(|served| served.into_resource(&group, &version)));
+            }
+        }
+        (self.resources, self.etag) = (resources, headers.get(ETAG).cloned());
+        Ok(())
+    }
+}
+
+impl Served {
+    fn into_resource(self, group: &str, version: &str) -> Option<Arc<Resource>> {
+        // Only these two verbs are trusted: a terminating CRD hides `patch`, which still works.
+        let verbs = self.verbs.unwrap_or_default();
+        Some(Arc::new(Resource {
+            group: group.into(),
+            version: version.into(),
+            plural: self.resource,
+            kind: self.response_kind?.kind,
+            aliases: self.short_names.into_iter().chain([self.singular_resource]).collect(),
+            categories: self.categories,
+            namespaced: self.scope == "Namespaced",
+            watchable: ["list", "watch"].iter().all(|wanted| verbs.iter().any(|verb| verb == wanted)),
+            has_status: self.subresources.iter().any(|sub| sub.subresource == "status"),
+        }))
+    }
+}

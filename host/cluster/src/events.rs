@@ -1,0 +1,139 @@
+//! Posts Kubernetes Events, as far as it can: they never hold up or fail a handler.
+//!
+//! An Event that repeats is counted in its series. Events that differ in their note stay apart.
+
+use crate::client::Client;
+use jiff::Timestamp;
+use kopje_engine::{ApiError, KubernetesEvent, Request, Resource, Verb, View};
+use serde_json::json;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
+
+const QUEUE: usize = 1024;
+const SERIES_WINDOW: Duration = Duration::from_secs(360);
+const MOST_SERIES: usize = 4096;
+
+enum Message {
+    Post(Box<KubernetesEvent>),
+    Flush(oneshot::Sender<()>),
+}
+
+/// The way to the task that posts Events.
+#[derive(Clone)]
+pub struct EventPoster(mpsc::Sender<Message>);
+
+struct Series {
+    name: String,
+    count: u32,
+    last: Instant,
+}
+
+struct Poster {
+    client: Client,
+    view: View,
+    instance: String,
+    series: HashMap<KubernetesEvent, Series>,
+    /// The statuses of the failures that have been logged.
+    complaints: HashSet<u16>,
+}
+
+impl EventPoster {
+    /// Starts the task, which ends with the last clone.
+    pub fn start(client: Client) -> Self {
+        let resource = Resource {
+            group: "events.k8s.io".into(),
+            version: "v1".into(),
+            plural: "events".into(),
+            namespaced: true,
+            ..Resource::default()
+        };
+        let instance = std::env::var("HOSTNAME")
+            .ok()
+            .filter(|name| (1..=128).contains(&name.len()))
+            .unwrap_or_else(|| "kopje".into());
+        let mut poster = Poster {
+            client,
+            view: View::whole(Arc::new(resource)),
+            instance,
+            series: HashMap::new(),
+            complaints: HashSet::new(),
+        };
+        let (sender, mut messages) = mpsc::channel(QUEUE);
+        tokio::spawn(async move {
+            while let Some(message) = messages.recv().await {
+                match message {
+                    Message::Post(event) => poster.post(*event).await,
+                    Message::Flush(done) => _ = done.send(()),
+                }
+            }
+        });
+        Self(sender)
+    }
+
+    /// Queues an Event, or drops it if the queue is full.
+    pub fn post(&self, event: KubernetesEvent) {
+        if self.0.try_send(Message::Post(Box::new(event))).is_err() {
+            tracing::debug!("an Event is dropped, since {QUEUE} are waiting");
+        }
+    }
+
+    /// Resolves when what was queued before has been tried.
+    pub async fn flush(&self) {
+        let (done, flushed) = oneshot::channel();
+        _ = self.0.send(Message::Flush(done)).await;
+        _ = flushed.await;
+    }
+}
+
+impl Poster {
+    async fn post(&mut self, event: KubernetesEvent) {
+        match self.send(event).await {
+            Err(error) if error.reason != "NamespaceTerminating" && self.complaints.insert(error.code) => {
+                let fix =
+                    if error.code == 403 { "; grant the host create and patch on events.events.k8s.io" } else { "" };
+                tracing::warn!("an Event could not be posted: {error}{fix}");
+            }
+            _ => {}
+        }
+    }
+
+    async fn send(&mut self, event: KubernetesEvent) -> Result<(), ApiError> {
+        let now = format!("{:.6}", Timestamp::now());
+        let namespace = if event.regarding.namespace.is_empty() { "default" } else { &event.regarding.namespace };
+        if let Some(series) = self.series.get_mut(&event).filter(|series| series.last.elapsed() < SERIES_WINDOW) {
+            (series.count, series.last) = (series.count.saturating_add(1), Instant::now());
+            let body = Some(json!({"series": {"count": series.count, "lastObservedTime": now}}).to_string());
+            match self
+                .client
+                .send(&Request { body, ..Request::new(Verb::MergePatch, &self.view, namespace, &series.name) })
+                .await
+            {
+                Err(error) if error.code == 404 => {}
+                other => return other.map(drop),
+            }
+        }
+        let name = format!("{}.{:016x}", event.plugin, fastrand::u64(..));
+        let body = json!({
+            "metadata": {"name": name},
+            "eventTime": now,
+            "type": if event.warning { "Warning" } else { "Normal" },
+            "reason": event.reason,
+            "action": event.action,
+            "note": event.note,
+            "regarding": event.regarding,
+            "reportingController": format!("kopje.dev/{}", event.plugin),
+            "reportingInstance": self.instance,
+        });
+        self.client
+            .send(&Request { body: Some(body.to_string()), ..Request::new(Verb::Create, &self.view, namespace, "") })
+            .await?;
+        if self.series.len() >= MOST_SERIES {
+            self.series.clear();
+        }
+        self.series.insert(event, Series { name, count: 1, last: Instant::now() });
+        Ok(())
+    }
+}

@@ -1,0 +1,217 @@
+//! The list-and-watch loop. It never ends and never gives up; dropping it closes the stream.
+//!
+//! Pages go to the sink as they arrive, so a relist never holds a second copy of the cache. The
+//! sink works out what a finished list no longer has.
+
+use crate::client::{Client, DEADLINE, status_error, to_http, unreachable};
+use http_body_util::BodyExt;
+use kopje_engine::{ApiError, Backoff, Object, Request, Verb, WatchEvent, WatchKey};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+const BACKOFF: Backoff = Backoff { first: Duration::from_millis(200), longest: Duration::from_secs(10) };
+/// Bookmarks are no heartbeat, so a quiet stream proves that it is alive only by ending on time.
+const STREAM_SECONDS: std::ops::Range<u64> = 45..60;
+const STREAM_SLACK: Duration = Duration::from_secs(10);
+/// A stream that ends sooner counts as a failure, lest it be reopened in a tight loop.
+const SHORTEST_STREAM: Duration = Duration::from_secs(1);
+/// Pages are sized to about this, from what the page before weighed.
+const PAGE_BYTES: usize = 4 * 1024 * 1024;
+const FIRST_PAGE: usize = 100;
+const LARGEST_PAGE: usize = 500;
+const LONGEST_EVENT: usize = 64 * 1024 * 1024;
+
+/// Where a watch's events go.
+pub trait WatchSink: Send + Sync {
+    /// Returns the objects whose fate must be looked up; see `Engine::observe`.
+    fn observe(&self, event: WatchEvent) -> Vec<Arc<Object>>;
+    /// Says that the resource may have changed or gone.
+    fn doubt_discovery(&self);
+}
+
+/// Lists and watches for ever.
+pub async fn watch(client: Client, key: WatchKey, sink: impl WatchSink) {
+    let mut watcher = Watcher { client, key, sink: &sink, position: None, failures: 0 };
+    loop {
+        let error = match watcher.position.clone() {
+            None => watcher.list().await.err(),
+            Some(position) => watcher.stream(position).await.err(),
+        };
+        let Some(error) = error else { continue };
+        watcher.failures += 1;
+        // 504 is the answer to a version from the future, as after etcd was restored.
+        if matches!(error.code, 404 | 410 | 504) {
+            watcher.position = None;
+            sink.doubt_discovery();
+        }
+        let wait = BACKOFF.delay(watcher.failures, fastrand::f64()).max(error.retry_after.unwrap_or_default());
+        if error.code == 410 {
+            tracing::info!("the watch on {} has expired (410), so it is listed again", watcher.key);
+        } else {
+            sink.observe(WatchEvent::Failed(error));
+        }
+        sleep(wait).await;
+    }
+}
+
+struct Watcher<'a> {
+    client: Client,
+    key: WatchKey,
+    sink: &'a dyn WatchSink,
+    /// The version to resume from; none if a list must come first.
+    position: Option<String>,
+    failures: u32,
+}
+
+#[derive(Deserialize)]
+struct Line<'a> {
+    #[serde(rename = "type")]
+    kind: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    metadata: kopje_engine::PageMetadata,
+}
+
+impl Watcher<'_> {
+    fn request(&self, query: impl IntoIterator<Item = (&'static str, String)>) -> Request {
+        let labels = (!self.key.labels.is_empty()).then(|| ("labelSelector", self.key.labels.clone()));
+        Request {
+            query: query.into_iter().chain(labels).collect(),
+            ..Request::new(Verb::List, &self.key.view, &self.key.namespace, "")
+        }
+    }
+
+    async fn list(&mut self) -> Result<(), ApiError> {
+        self.sink.observe(WatchEvent::ListStarted);
+        let (mut limit, mut token) = (FIRST_PAGE, None);
+        let version = loop {
+            let query = [("limit", limit.to_string())].into_iter().chain(token.map(|token| ("continue", token)));
+            let response = self.client.send(&self.request(query)).await?;
+            let page = response.page()?;
+            let objects: Vec<Object> = page.items.iter().flatten().filter_map(|item| self.decode(item)).collect();
+            limit = (PAGE_BYTES * objects.len().max(1) / response.body.len()).clamp(10, LARGEST_PAGE);
+            self.sink.observe(WatchEvent::Listed(objects, page.metadata.resource_version.clone()));
+            if page.metadata.next.is_empty() {
+                break page.metadata.resource_version;
+            }
+            token = Some(page.metadata.next);
+        };
+        for missing in self.sink.observe(WatchEvent::ListFinished) {
+            self.report_absence(missing).await?;
+        }
+        self.position = Some(version);
+        Ok(())
+    }
+
+    fn decode(&self, json: &RawValue) -> Option<Object> {
+        let skip = |error| tracing::warn!("an object of {} is skipped: {error}", self.key);
+        Object::parse(json.get(), &self.key.view).map_err(skip).ok()
+    }
+
+    /// Under a label selector, an object that merely lost its label looks just like a deleted one.
+    async fn report_absence(&self, last: Arc<Object>) -> Result<(), ApiError> {
+        let mut event = WatchEvent::Deleted(last.clone());
+        if !self.key.labels.is_empty() {
+            match self.client.send(&Request::new(Verb::Get, &self.key.view, last.namespace(), last.name())).await {
+                Ok(response) => {
+                    event = Some(response.object(&self.key.view)?)
+                        .filter(|now| now.uid() == last.uid())
+                        .map_or(event, WatchEvent::Left)
+                }
+                Err(error) if error.code == 404 => {}
+                Err(error) => return Err(error),
+            }
+        }
+        self.sink.observe(event);
+        Ok(())
+    }
+
+    async fn stream(&mut self, position: String) -> Result<(), ApiError> {
+        let seconds = fastrand::u64(STREAM_SECONDS);
+        let query = [
+            ("watch", "true".into()),
+            ("allowWatchBookmarks", "true".into()),
+            ("resourceVersion", position),
+            ("timeoutSeconds", seconds.to_string()),
+        ];
+        let opening = timeout(DEADLINE, self.client.open(to_http(&self.request(query))?)).await;
+        let mut body = opening.unwrap_or_else(|_| Err(self.client.silence(DEADLINE)))?.into_body();
+        self.sink.observe(WatchEvent::Watching);
+
+        let (opened, lifetime) = (Instant::now(), Duration::from_secs(seconds));
+        let mut buffer = Vec::new();
+        let ended = loop {
+            let Ok(frame) = timeout_at(opened + lifetime + STREAM_SLACK, body.frame()).await else {
+                break Err(self.client.silence(lifetime + STREAM_SLACK));
+            };
+            match frame.map(|frame| frame.map(|frame| frame.into_data().unwrap_or_default())) {
+                None => break Ok(()),
+                Some(Err(error)) => break Err(unreachable(&error)),
+                Some(Ok(data)) => self.take_lines(&mut buffer, &data).await?,
+            }
+        };
+        if opened.elapsed() + STREAM_SLACK < lifetime {
+            self.sink.doubt_discovery();
+        }
+        if opened.elapsed() >= SHORTEST_STREAM {
+            self.failures = 0;
+        } else if ended.is_ok() {
+            return Err(ApiError::unreachable("the API server ended the stream at once"));
+        }
+        ended
+    }
+
+    async fn take_lines(&mut self, buffer: &mut Vec<u8>, data: &[u8]) -> Result<(), ApiError> {
+        for piece in data.split_inclusive(|byte| *byte == b'\n') {
+            if !piece.ends_with(b"\n") {
+                buffer.extend_from_slice(piece);
+            } else if buffer.is_empty() {
+                self.take_line(piece).await?;
+            } else {
+                buffer.extend_from_slice(piece);
+                self.take_line(&std::mem::take(buffer)).await?;
+            }
+        }
+        if buffer.len() > LONGEST_EVENT { Err(self.distrust("a watch event is larger than 64 MiB")) } else { Ok(()) }
+    }
+
+    async fn take_line(&mut self, line: &[u8]) -> Result<(), ApiError> {
+        if line.trim_ascii().is_empty() {
+            return Ok(());
+        }
+        let Line { kind, object: json } =
+            serde_json::from_slice(line).map_err(|_| self.distrust("a watch event is malformed"))?;
+        if kind == "ERROR" {
+            return Err(status_error(0, json.get().as_bytes()));
+        }
+        let object = matches!(kind, "ADDED" | "MODIFIED" | "DELETED").then(|| self.decode(json)).flatten();
+        let version = match &object {
+            Some(object) => object.resource_version().to_owned(),
+            None => serde_json::from_str(json.get())
+                .map(|Versioned { metadata }| metadata.resource_version)
+                .unwrap_or_default(),
+        };
+        match object {
+            Some(object) if kind == "DELETED" => self.report_absence(Arc::new(object)).await?,
+            Some(object) => drop(self.sink.observe(WatchEvent::Changed(object))),
+            None => {}
+        }
+        if !version.is_empty() {
+            (self.position, self.failures) = (Some(version), 0);
+        }
+        Ok(())
+    }
+
+    /// What was in the stream is unknown, so only a list can tell what has happened.
+    fn distrust(&mut self, why: &str) -> ApiError {
+        self.position = None;
+        ApiError::unreachable(why)
+    }
+}

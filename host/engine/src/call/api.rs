@@ -1,0 +1,259 @@
+//! A call's requests to the API server. The plugin has no credentials; every request is checked here.
+
+use super::Call;
+use super::output::parse_payload;
+use crate::data::catalog::{Resource, View};
+use crate::data::object::{Object, ObjectKey};
+use crate::data::resource_name::ResourceName;
+use crate::data::selector::Selector;
+use crate::declare::handler::Cause;
+use crate::declare::policy::Access;
+use crate::request::{self, ApiError, Request, Verb};
+use crate::state::readers::Reading;
+use crate::stored::footprint::FOOTPRINT_PREFIX;
+use serde_json::Value;
+use std::sync::Arc;
+
+const LARGEST_LIST: usize = 32 * 1024 * 1024;
+
+/// A request as a plugin states it.
+#[derive(Clone, Default)]
+pub struct ApiCall {
+    /// `get`, `list`, `create`, `update`, `apply`, `merge-patch`, `json-patch`, `strategic-patch` or `delete`.
+    pub verb: String,
+    /// As kubectl names it.
+    pub resource: String,
+    /// Empty for all; if none, the body's, or else that of the call's object.
+    pub namespace: Option<String>,
+    /// If none, the body's.
+    pub name: Option<String>,
+    /// Such as `status`.
+    pub subresource: Option<String>,
+    /// JSON.
+    pub body: Option<String>,
+    /// Label selectors for a list.
+    pub labels: Vec<Value>,
+    /// A field selector for a list.
+    pub fields: Option<String>,
+    /// Whether a read may be answered from the cache.
+    pub cached: bool,
+    /// Whether the call's object becomes the owner of the body.
+    pub adopt: bool,
+    /// The handlers that a merge patch must not wake; empty for all.
+    pub quiet: Option<Vec<String>>,
+}
+
+pub(super) fn not_served(name: &str) -> ApiError {
+    // Not `NotFound`, which a handler would take to mean that the object is absent.
+    ApiError::new(
+        404,
+        "NotServed",
+        format!("the API server does not serve {name:?}; install its CRD, or check the name"),
+    )
+}
+
+pub(super) fn not_found(view: &View, name: &str) -> ApiError {
+    ApiError::new(404, "NotFound", format!("{} {name:?} not found", view.resource))
+}
+
+fn parse_verb(name: &str) -> Result<Verb, ApiError> {
+    Ok(match name {
+        "get" => Verb::Get,
+        "list" => Verb::List,
+        "create" => Verb::Create,
+        "update" => Verb::Update,
+        "apply" => Verb::Apply,
+        "merge-patch" => Verb::MergePatch,
+        "json-patch" => Verb::JsonPatch,
+        "strategic-patch" => Verb::StrategicPatch,
+        "delete" => Verb::Delete,
+        _ => return Err(ApiError::bad_request(format!("{name:?} is not a verb that this kopje knows"))),
+    })
+}
+
+impl Call {
+    /// Sends a request, and returns its JSON: an object, or for a list an array of them.
+    pub async fn request(&self, mut asked: ApiCall) -> Result<String, ApiError> {
+        let resource = match self.find_resource(&asked.resource)? {
+            Some(resource) => resource,
+            None => {
+                self.engine.outside().rediscover().await;
+                self.find_resource(&asked.resource)?.ok_or_else(|| not_served(&asked.resource))?
+            }
+        };
+        let body = asked.body.take().map(|text| parse_payload("a request's body", &text));
+        let mut body = body.transpose().map_err(ApiError::bad_request)?;
+        let mut request =
+            self.address(&asked, &View::whole(resource.clone()), body.as_ref().unwrap_or(&Value::Null))?;
+        self.permit(&request, &asked, body.as_ref().unwrap_or(&Value::Null))?;
+        if !request.verb.writes() {
+            return self.read(request, &asked).await;
+        }
+
+        let is_whole = matches!(request.verb, Verb::Create | Verb::Update | Verb::Apply);
+        if let Some(body) = body.as_mut().filter(|body| body.is_object()) {
+            self.learn(&resource, || body.clone());
+            if is_whole && matches!(asked.subresource.as_deref(), None | Some("status")) {
+                self.complete_body(body, &resource);
+            }
+            if let Some(place) =
+                asked.adopt.then(|| self.adopt(body, &resource, &request.namespace)).transpose()?.flatten()
+            {
+                self.note_place(place).await?;
+            }
+        }
+        if let Some(handlers) = asked.quiet {
+            let object = self.write_quietly(request, body.unwrap_or_default(), handlers).await?;
+            return Ok(self.hand_over(&resource, &object).into());
+        }
+        request.body = body.map(|body| body.to_string());
+        if request.verb == Verb::Apply {
+            request = request.with("force", "true");
+        }
+        let (response, object) = self.send(request).await?;
+        Ok(object.map_or(response.body, |object| self.hand_over(&resource, &object).into()))
+    }
+
+    pub(super) async fn send(&self, request: Request) -> Result<(request::Response, Option<Arc<Object>>), ApiError> {
+        let (response, object) = self.engine.write(request, self.origin()).await?;
+        self.output().wrote = true;
+        response
+            .warnings
+            .iter()
+            .for_each(|warning| self.log(crate::outside::Level::Warn, &format!("the API server warns: {warning}")));
+        Ok((response, object))
+    }
+
+    pub(super) fn find_resource(&self, name: &str) -> Result<Option<Arc<Resource>>, ApiError> {
+        ResourceName::parse(name)
+            .and_then(|name| self.engine.catalog().resolve_one(&name))
+            .map_err(ApiError::bad_request)
+    }
+
+    pub(super) fn own_namespace(&self) -> Option<&str> {
+        self.of.object.as_ref().map(|object| object.namespace()).filter(|namespace| !namespace.is_empty())
+    }
+
+    /// Lets a plugin's own types leave out what the resource already says.
+    pub(super) fn complete_body(&self, body: &mut Value, resource: &Resource) {
+        self.learn(resource, || body.clone());
+        if let Some(members) = body.as_object_mut() {
+            members.entry("apiVersion").or_insert_with(|| resource.api_version().into());
+            members.entry("kind").or_insert_with(|| resource.kind.as_str().into());
+        }
+    }
+
+    fn address(&self, asked: &ApiCall, view: &View, body: &Value) -> Result<Request, ApiError> {
+        let verb = parse_verb(&asked.verb)?;
+        let is_named = verb != Verb::List && (verb != Verb::Create || asked.subresource.is_some());
+        let name = asked.name.as_deref().or(body["metadata"]["name"].as_str()).filter(|_| is_named).unwrap_or_default();
+        let namespace = asked.namespace.as_deref().or(body["metadata"]["namespace"].as_str()).or(self.own_namespace());
+        let request = Request {
+            subresource: asked.subresource.clone(),
+            ..Request::new(verb, view, namespace.unwrap_or_default(), name)
+        };
+        let is_segment = |text: &str| !matches!(text, "" | "." | "..") && !text.contains(['/', '%']);
+        let mistakes = [
+            (is_named && !is_segment(name), "the request needs a name, without `/` or `%`"),
+            (
+                view.resource.namespaced && verb != Verb::List && request.namespace.is_empty(),
+                "the request needs a namespace",
+            ),
+            (
+                !request.namespace.is_empty() && !crate::is_dns_label(&request.namespace),
+                "the request's namespace is not a valid name",
+            ),
+            (
+                asked.subresource.as_deref().is_some_and(|name| !is_named || !crate::is_dns_label(name)),
+                "the request's subresource is not valid",
+            ),
+            (
+                asked.adopt && !matches!(verb, Verb::Create | Verb::Apply | Verb::Update),
+                "only a create, apply or update can adopt",
+            ),
+            (asked.quiet.is_some() && verb != Verb::MergePatch, "only a merge patch can be quiet"),
+            (verb.writes() && self.cause.is_read_only(), "index and predicate calls cannot write"),
+        ];
+        mistakes
+            .into_iter()
+            .find(|(made, _)| *made)
+            .map_or(Ok(request), |(_, mistake)| Err(ApiError::bad_request(mistake)))
+    }
+
+    fn permit(&self, request: &Request, asked: &ApiCall, body: &Value) -> Result<(), ApiError> {
+        let names =
+            [asked.name.as_deref(), body["metadata"]["name"].as_str(), body["metadata"]["generateName"].as_str()];
+        if request.verb.writes()
+            && request.resource().is_core("configmaps")
+            && names.iter().flatten().any(|name| name.starts_with(FOOTPRINT_PREFIX))
+        {
+            return Err(ApiError::forbidden(format!("ConfigMaps named {FOOTPRINT_PREFIX}* are the host's own")));
+        }
+        let creates_too = request.verb == Verb::Apply && request.subresource.is_none();
+        let accesses =
+            [request.access()].into_iter().chain(creates_too.then(|| Access { verb: "create", ..request.access() }));
+        accesses.into_iter().try_for_each(|access| self.version.policy.permits(access)).map_err(ApiError::forbidden)
+    }
+
+    async fn read(&self, mut request: Request, asked: &ApiCall) -> Result<String, ApiError> {
+        let labels = Selector::all_of(&asked.labels).map_err(ApiError::bad_request)?;
+        let (view, is_list) = (request.view.clone(), request.verb == Verb::List);
+        let mut items = String::new();
+        let mut add = |object: &Object| {
+            items.push_str(if items.is_empty() { "" } else { "," });
+            items.push_str(self.hand_over(&view.resource, object));
+            let fix = "the list is larger than 32 MiB; narrow it by namespace or label, or use an index";
+            if items.len() > LARGEST_LIST { Err(ApiError::bad_request(fix)) } else { Ok(()) }
+        };
+        let may_use_cache = asked.cached && asked.subresource.is_none() && asked.fields.is_none();
+        if let Some(objects) = may_use_cache.then(|| self.read_cache(&request, &labels)).flatten() {
+            objects.iter().try_for_each(|object| add(object))?;
+        } else if is_list {
+            request.query.extend((!labels.is_empty()).then(|| ("labelSelector", labels.to_string())));
+            request.query.extend(asked.fields.clone().map(|fields| ("fieldSelector", fields)));
+            request::list(self.engine.outside(), &request, |object| add(&object)).await?;
+        } else {
+            let response = self.engine.outside().send(request.clone()).await?;
+            match asked.subresource.as_deref() {
+                None | Some("status") => add(&*response.object(&view)?)?,
+                Some(_) => return Ok(response.body),
+            }
+        }
+        match is_list {
+            true => Ok(format!("[{items}]")),
+            false if items.is_empty() => Err(not_found(&view, &request.name)),
+            false => Ok(items),
+        }
+    }
+
+    /// None if the cache cannot answer. The reading is noted either way, under the same lock, so
+    /// that no change can fall between the two.
+    fn read_cache(&self, request: &Request, labels: &Selector) -> Option<Vec<Arc<Object>>> {
+        let key = ObjectKey { namespace: request.namespace.as_str().into(), name: request.name.as_str().into() };
+        let mut state = self.engine.state();
+        if let Some(plugin) = state.plugins.get_mut(&self.version.name).filter(|_| self.cause == Cause::Reconcile) {
+            let reading = Reading { key: key.clone(), labels: labels.clone() };
+            plugin.readers.note((self.of.key.clone(), self.of.subscription.clone()), request.resource(), reading);
+        }
+        let collection = state.cache.complete(&request.view, &request.namespace)?;
+        Some(match request.verb {
+            Verb::List => collection
+                .in_namespace(&request.namespace)
+                .filter(|o| labels.matches(|key| o.label(key)))
+                .cloned()
+                .collect(),
+            _ => collection.get(&key).cloned().into_iter().collect(),
+        })
+    }
+
+    fn hand_over<'a>(&self, resource: &Resource, object: &'a Object) -> &'a str {
+        self.learn(resource, || object.to_value().unwrap_or_default());
+        object.json()
+    }
+
+    fn learn(&self, resource: &Resource, object: impl FnOnce() -> Value) {
+        if resource.is_core("secrets") {
+            self.output().redactor.learn(&object());
+        }
+    }
+}

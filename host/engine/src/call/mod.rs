@@ -1,0 +1,147 @@
+//! One call of a handler: what it can see, and what it can do.
+//!
+//! Everything that each language would need is here, so that the sandbox's bindings and the SDKs
+//! only pass values along. Whatever a call asks for that makes no sense fails that call alone.
+
+pub(crate) mod api;
+mod context;
+pub(crate) mod output;
+pub(crate) mod quiet;
+pub(crate) mod relations;
+mod reporting;
+pub(crate) mod stop;
+mod subscriptions;
+pub(crate) mod values;
+
+use crate::data::object::{Object, Reference};
+use crate::data::redactor::Redactor;
+use crate::declare::handler::{Cause, Handler};
+use crate::declare::manifest::Version;
+use crate::declare::subscription::SubscriptionId;
+use crate::engine::{Engine, Origin};
+use crate::request::ApiError;
+use crate::state::observe::Writer;
+use crate::state::queue::Priority;
+use crate::state::store::SharedStore;
+use crate::state::tracked::TrackKey;
+use crate::stored::footprint::Place;
+use crate::stored::record::Pending;
+use futures::channel::{mpsc, oneshot};
+use jiff::Timestamp;
+use output::{Edits, Failure, Output};
+use serde_json::Value;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use stop::Stop;
+
+const LONGEST_ERROR: usize = 4096;
+
+/// A call's request that its pass note a place for children in the record, and the way back.
+pub(crate) type PlaceNote = (Place, oneshot::Sender<Result<(), ApiError>>);
+
+/// One call of a handler.
+pub struct Call {
+    engine: Engine,
+    version: Arc<Version>,
+    store: SharedStore,
+    handler: Arc<Handler>,
+    cause: Cause,
+    of: Circumstances,
+    began: Timestamp,
+    pub(crate) stop: Arc<Stop>,
+    output: Mutex<Output>,
+}
+
+pub(crate) struct Circumstances {
+    pub(crate) key: TrackKey,
+    /// None for a call of the plugin itself.
+    pub(crate) object: Option<Arc<Object>>,
+    pub(crate) subscription: SubscriptionId,
+    pub(crate) params: Option<Value>,
+    pub(crate) source: Option<Reference>,
+    pub(crate) parent: Option<Reference>,
+    pub(crate) event: Option<&'static str>,
+    pub(crate) pending: Option<Box<Pending>>,
+    pub(crate) old: Option<Value>,
+    pub(crate) new: Option<Value>,
+    pub(crate) causes: Vec<u64>,
+    pub(crate) priority: Priority,
+    pub(crate) redactor: Redactor,
+    pub(crate) notes: Option<mpsc::UnboundedSender<PlaceNote>>,
+}
+
+impl Default for Circumstances {
+    fn default() -> Self {
+        Self {
+            key: TrackKey::plugin(),
+            object: None,
+            subscription: SubscriptionId::default(),
+            params: None,
+            source: None,
+            parent: None,
+            event: None,
+            pending: None,
+            old: None,
+            new: None,
+            causes: Vec::new(),
+            priority: Priority::Fresh,
+            redactor: Redactor::default(),
+            notes: None,
+        }
+    }
+}
+
+impl Call {
+    pub(crate) fn new(
+        engine: &Engine,
+        version: &Arc<Version>,
+        store: &SharedStore,
+        handler: &Arc<Handler>,
+        cause: Cause,
+        mut of: Circumstances,
+    ) -> Arc<Self> {
+        let steps = of.pending.as_mut().map(|pending| std::mem::take(&mut pending.steps)).unwrap_or_default();
+        let output = Output { steps, redactor: std::mem::take(&mut of.redactor), ..Output::default() };
+        Arc::new(Self {
+            engine: engine.clone(),
+            version: version.clone(),
+            store: store.clone(),
+            handler: handler.clone(),
+            cause,
+            of,
+            began: engine.outside().now(),
+            stop: Arc::default(),
+            output: Mutex::new(output),
+        })
+    }
+
+    /// Runs the guest, and returns what it asked for.
+    pub(crate) async fn run(self: &Arc<Self>) -> Output {
+        let result = self.version.guest.handle(self.clone()).await;
+        let mut output = {
+            let mut output = self.output();
+            let redactor = output.redactor.clone();
+            std::mem::replace(&mut *output, Output { redactor, ..Output::default() })
+        };
+        // A call that was cut off, or that went wrong unawares, may have said only half of what it meant.
+        if let Some(message) = result.err().or(output.mistake.take()) {
+            output.failure = Some(Failure { severity: self.handler.retry.severity, message });
+            output.edits = Edits::default();
+        }
+        if let Some(failure) = &mut output.failure {
+            failure.message = output.redactor.clean(&failure.message, LONGEST_ERROR);
+        }
+        output.duration = self.engine.outside().now().duration_since(self.began).unsigned_abs();
+        output.was_stopped = self.stop.reason().is_some();
+        output
+    }
+
+    fn output(&self) -> MutexGuard<'_, Output> {
+        self.output.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn origin(&self) -> Origin<'_> {
+        // A daemon's writes follow from nothing that the host can see.
+        let causes = if self.cause == Cause::Daemon { &[] } else { &self.of.causes[..] };
+        Origin { writer: Writer { plugin: &self.version.name, key: &self.of.key }, causes, priority: self.of.priority }
+    }
+}

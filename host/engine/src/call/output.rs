@@ -1,0 +1,183 @@
+//! What a call asks for. Nothing here takes effect before the call has ended.
+
+use super::Call;
+use super::relations::Child;
+use crate::data::json;
+use crate::data::redactor::Redactor;
+use crate::declare::declaration::SubscriptionSpec;
+use crate::declare::handler::Cause;
+use crate::declare::retry::{SHORTEST_DELAY, Severity};
+use crate::request::ApiError;
+use crate::stored::record::Steps;
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+/// The API server takes no larger request.
+pub(crate) const PAYLOAD_LIMIT: usize = 3 * 1024 * 1024;
+/// Of patches, rows, children and subscriptions together.
+const OUTPUT_LIMIT: usize = 16 * 1024 * 1024;
+const STEPS_LIMIT: usize = 8 * 1024;
+
+#[derive(Default)]
+pub(crate) struct Output {
+    pub(crate) failure: Option<Failure>,
+    /// The first thing it asked for that made no sense.
+    pub(super) mistake: Option<String>,
+    pub(crate) edits: Edits,
+    pub(crate) again: Option<Duration>,
+    pub(crate) steps: Steps,
+    pub(crate) rows: Vec<(String, String)>,
+    pub(crate) accepted: bool,
+    /// None ends the subscription of that key.
+    pub(crate) subscriptions: BTreeMap<String, Option<SubscriptionSpec>>,
+    pub(crate) children: Vec<Child>,
+    pub(crate) redactor: Redactor,
+    pub(crate) wrote: bool,
+    pub(crate) duration: Duration,
+    pub(crate) was_stopped: bool,
+    pub(super) bytes: usize,
+    pub(super) lines: usize,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Failure {
+    pub(crate) severity: Severity,
+    pub(crate) message: String,
+}
+
+/// Changes to the call's own object.
+#[derive(Default)]
+pub(crate) struct Edits {
+    pub(crate) patches: Vec<Value>,
+    pub(crate) conditions: Vec<Condition>,
+    pub(crate) observe_generation: bool,
+}
+
+impl Edits {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.patches.is_empty() && self.conditions.is_empty() && !self.observe_generation
+    }
+}
+
+/// A condition for `status.conditions`, less what the host fills in.
+#[derive(Clone, Debug)]
+pub struct Condition {
+    /// Its `type`, such as `Ready`.
+    pub kind: String,
+    /// None for `Unknown`.
+    pub status: Option<bool>,
+    /// Why, in UpperCamelCase.
+    pub reason: String,
+    /// For people.
+    pub message: String,
+}
+
+impl Call {
+    /// Fails the call when it ends, for asking something that makes no sense.
+    pub fn mistake(&self, message: impl Into<String>) {
+        self.output().mistake.get_or_insert_with(|| message.into());
+    }
+
+    /// Parses JSON that the call will hold on to, within its limits.
+    pub(super) fn accept(&self, what: &str, text: &str) -> Result<Value, String> {
+        self.charge(text.len())?;
+        parse_payload(what, text)
+    }
+
+    pub(super) fn charge(&self, bytes: usize) -> Result<(), String> {
+        let mut output = self.output();
+        output.bytes += bytes + 64;
+        if output.bytes > OUTPUT_LIMIT {
+            Err("the call's patches, rows, children and subscriptions exceed 16 MiB".into())
+        } else {
+            Ok(())
+        }
+    }
+
+    fn edit(&self, change: Result<impl FnOnce(&mut Edits), String>) {
+        match change {
+            _ if self.of.object.is_none() => self.mistake("this call has no object to patch; use a request"),
+            _ if self.cause.is_read_only() => self.mistake(format!("{} calls cannot write", self.cause())),
+            Ok(change) => change(&mut self.output().edits),
+            Err(why) => self.mistake(why),
+        }
+    }
+
+    /// Adds a merge patch for the call's own object, status included.
+    pub fn patch(&self, json: &str) {
+        let patch = self.accept("a patch", json).and_then(|patch| {
+            let is_shaped = patch.is_object() && patch.get("metadata").is_none_or(Value::is_object);
+            is_shaped.then_some(patch).ok_or_else(|| "a patch and its metadata must be JSON objects".into())
+        });
+        self.edit(patch.map(|patch| |edits: &mut Edits| edits.patches.push(patch)));
+    }
+
+    /// Replaces `status.<handler id>`.
+    pub fn set_result(&self, json: &str) {
+        let at_id = |value: Value| json!({"status": {self.handler(): value}});
+        let result = self.accept("a result", json);
+        self.edit(
+            result.map(|result| move |edits: &mut Edits| edits.patches.extend([at_id(Value::Null), at_id(result)])),
+        );
+    }
+
+    /// Sets one condition, and leaves the others.
+    pub fn set_condition(&self, mut condition: Condition) {
+        condition.message = self.output().redactor.clean(&condition.message, 32 * 1024);
+        let charged = self.charge(condition.kind.len() + condition.reason.len() + condition.message.len());
+        self.edit(charged.map(|()| |edits: &mut Edits| edits.conditions.push(condition)));
+    }
+
+    /// Sets `status.observedGeneration` to the generation that the call saw.
+    pub fn observe_generation(&self) {
+        self.edit(Ok(|edits: &mut Edits| edits.observe_generation = true));
+    }
+
+    /// Fails the call. With no severity, the handler's own setting says how that counts.
+    pub fn fail(&self, severity: Option<Severity>, message: String) {
+        self.output().failure = Some(Failure { severity: severity.unwrap_or(self.handler.retry.severity), message });
+    }
+
+    /// Asks for another `reconcile` after the delay, if nothing brings one sooner.
+    pub fn requeue_after(&self, delay: Duration) {
+        if self.cause == Cause::Reconcile {
+            self.output().again = Some(delay.max(SHORTEST_DELAY));
+        } else {
+            self.mistake("only a reconcile call can be requeued; use a timer, or fail with a delay");
+        }
+    }
+
+    /// The result of a step that an earlier attempt at this change finished.
+    pub fn step(&self, name: &str) -> Option<String> {
+        self.output().steps.get(name).map(Value::to_string)
+    }
+
+    /// Remembers that a step is finished.
+    pub fn finish_step(&self, name: &str, result: &str) -> Result<(), ApiError> {
+        let value = parse_payload("a step's result", result).map_err(ApiError::bad_request)?;
+        let mut output = self.output();
+        let size: usize = output.steps.iter().map(|(name, value)| name.len() + value.to_string().len() + 4).sum();
+        let refusal = if size + name.len() + result.len() > STEPS_LIMIT || !json::is_shallow(&value) {
+            "the results of one call's steps are limited to 8 KiB; return a reference to the data"
+        } else if output.redactor.finds_any(result) || output.redactor.finds_any(name) {
+            "it holds a Secret's value, and step results are readable on the object"
+        } else {
+            output.steps.insert(name.into(), value);
+            return Ok(());
+        };
+        Err(ApiError::bad_request(format!("step {name:?} cannot be remembered: {refusal}")))
+    }
+
+    /// Gives a predicate's answer.
+    pub fn set_matched(&self, matched: bool) {
+        self.output().accepted = matched;
+    }
+}
+
+pub(super) fn parse_payload(what: &str, text: &str) -> Result<Value, String> {
+    if text.len() > PAYLOAD_LIMIT {
+        return Err(format!("{what} is larger than 3 MiB"));
+    }
+    json::parse(text).map_err(|error| format!("{what} is not valid JSON: {error}"))
+}

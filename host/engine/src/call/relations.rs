@@ -1,0 +1,153 @@
+//! The objects that a call's object is tied to: its subscription's source, its parent, its children.
+
+use super::Call;
+use crate::data::catalog::{Resource, View};
+use crate::data::json::merge;
+use crate::data::object::{OWNER_ANNOTATION, OWNER_UID_LABEL, Object, ObjectKey, Reference};
+use crate::declare::handler::Cause;
+use crate::declare::policy::Access;
+use crate::request::ApiError;
+use crate::state::tracked::PLUGIN_UID;
+use crate::stored::footprint::Place;
+use futures::channel::oneshot;
+use serde_json::{Value, json};
+use std::sync::Arc;
+
+/// A child that a `reconcile` declared.
+pub(crate) struct Child {
+    pub(crate) resource: Arc<Resource>,
+    pub(crate) key: ObjectKey,
+    /// Already adopted.
+    pub(crate) body: Value,
+    /// Set if no owner reference can reach it.
+    pub(crate) distant: Option<Place>,
+    pub(crate) replace: bool,
+}
+
+impl Call {
+    /// The object that made the subscription.
+    pub fn source_reference(&self) -> Option<&Reference> {
+        self.of.source.as_ref().filter(|source| source.uid != PLUGIN_UID)
+    }
+
+    /// Its last known state.
+    pub fn source(&self) -> Option<Arc<Object>> {
+        let source = self.source_reference()?;
+        let object =
+            self.engine.state().plugins.get(&self.version.name)?.views_of(&source.uid).next()?.1.object.clone();
+        Some(self.learn_from(object, source))
+    }
+
+    /// The owner that the subscription's owner filter found.
+    pub fn parent_reference(&self) -> Option<&Reference> {
+        self.of.parent.as_ref()
+    }
+
+    /// That owner: from the cache, as it last was if it is gone, or else from the API server.
+    pub async fn parent(&self) -> Result<Option<Arc<Object>>, ApiError> {
+        let Some(parent) = self.parent_reference() else { return Ok(None) };
+        let Some(resource) = self.engine.catalog().of(parent) else { return Ok(None) };
+        let namespace = Some(parent.namespace.as_str()).filter(|namespace| !namespace.is_empty());
+        let access = Access { verb: "get", resource: &resource, subresource: None, namespace };
+        self.version.policy.permits(access).map_err(ApiError::forbidden)?;
+        let is_parent = |object: &Arc<Object>| object.uid() == parent.uid;
+        let (view, known) = {
+            let state = self.engine.state();
+            let plugin = state.plugins.get(&self.version.name);
+            let routes = plugin
+                .and_then(|plugin| plugin.bound.get(&self.of.subscription))
+                .into_iter()
+                .flat_map(|bound| &bound.routes);
+            let watched = routes.filter_map(|route| route.owner.clone()).find(|owner| owner.is(&resource));
+            let view = View::whole(watched.unwrap_or(resource));
+            let late = plugin
+                .and_then(|plugin| plugin.tracked.get(&self.of.key))
+                .into_iter()
+                .flat_map(|tracked| &tracked.late_parents);
+            let known =
+                state.cache.get(&view, &parent.key()).into_iter().chain(late).find(|object| is_parent(object)).cloned();
+            (view, known)
+        };
+        let object = match known {
+            Some(object) => Some(object),
+            None => self.engine.read(&view, &parent.key()).await?.filter(is_parent),
+        };
+        Ok(object.map(|object| self.learn_from(object, parent)))
+    }
+
+    fn learn_from(&self, object: Arc<Object>, reference: &Reference) -> Arc<Object> {
+        if reference.kind == "Secret" {
+            self.output().redactor.learn(&object.to_value().unwrap_or_default());
+        }
+        object
+    }
+
+    /// Makes the call's object the owner of `child`. Returns the child's place if only labels could.
+    pub(super) fn adopt(
+        &self,
+        child: &mut Value,
+        resource: &Resource,
+        namespace: &str,
+    ) -> Result<Option<Place>, ApiError> {
+        let owner =
+            self.reference().ok_or_else(|| ApiError::bad_request("this call has no object that could own another"))?;
+        if !owner.namespace.is_empty() && owner.namespace != namespace {
+            let text = serde_json::to_string(&owner).unwrap_or_default();
+            merge(
+                child,
+                &json!({"metadata": {"labels": {OWNER_UID_LABEL: owner.uid}, "annotations": {OWNER_ANNOTATION: text}}}),
+            );
+            return Ok(Some(Place::new(resource, namespace)));
+        }
+        let mut owners = child["metadata"]["ownerReferences"].as_array().cloned().unwrap_or_default();
+        owners.retain(|other| other["uid"] != owner.uid);
+        let Reference { api_version, kind, name, uid, .. } = owner;
+        let is_controller = owners.iter().all(|other| other["controller"] != true);
+        owners.push(json!({"apiVersion": api_version, "kind": kind, "name": name, "uid": uid, "controller": is_controller, "blockOwnerDeletion": true}));
+        merge(child, &json!({"metadata": {"ownerReferences": owners}}));
+        Ok(None)
+    }
+
+    /// Has the owner's record note a place, before any child is made there.
+    pub(super) async fn note_place(&self, place: Place) -> Result<(), ApiError> {
+        let refusal = || {
+            ApiError::bad_request(format!("{} calls cannot adopt objects outside their own namespace", self.cause()))
+        };
+        let (answer, answered) = oneshot::channel();
+        self.of.notes.as_ref().ok_or_else(refusal)?.unbounded_send((place, answer)).map_err(|_| refusal())?;
+        answered.await.map_err(|_| refusal())?
+    }
+
+    /// Declares a child, to be applied if the call succeeds. With `replace`, it is deleted and made
+    /// again when it cannot be updated.
+    pub fn declare_child(&self, resource: &str, json: &str, replace: bool) -> Result<(), ApiError> {
+        if self.cause != Cause::Reconcile {
+            return Err(ApiError::bad_request(
+                "only a reconcile call can declare children; create or apply them with adopt",
+            ));
+        }
+        let resource = self.find_resource(resource)?.ok_or_else(|| super::api::not_served(resource))?;
+        if !self.handler.owns.iter().any(|owned| owned.singles_out(&resource)) {
+            return Err(ApiError::bad_request(format!(
+                "declare owns(\"{resource}\") on handler {:?} to give it such children",
+                self.handler()
+            )));
+        }
+        let mut body = self.accept("a child", json).map_err(ApiError::bad_request)?;
+        let name = body["metadata"]["name"]
+            .as_str()
+            .ok_or_else(|| ApiError::bad_request("a declared child needs a metadata.name"))?;
+        let namespace = body["metadata"]["namespace"].as_str().or(self.own_namespace()).filter(|_| resource.namespaced);
+        let key = ObjectKey { namespace: namespace.unwrap_or_default().into(), name: name.into() };
+        if resource.namespaced && key.namespace.is_empty() {
+            return Err(ApiError::bad_request("the child of a cluster-scoped object needs a metadata.namespace"));
+        }
+        if self.output().children.iter().any(|other| other.key == key && other.resource.is(&resource)) {
+            return Err(ApiError::bad_request(format!("the child {resource} {:?} is declared twice", key.name)));
+        }
+        self.complete_body(&mut body, &resource);
+        let distant = self.adopt(&mut body, &resource, &key.namespace)?;
+        self.output().children.push(Child { resource, key, body, distant, replace });
+        Ok(())
+    }
+}

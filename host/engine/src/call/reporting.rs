@@ -1,0 +1,92 @@
+//! A call's lines in the log, and its Kubernetes Events. All of them pass the redactor.
+
+use super::Call;
+use super::output::Output;
+use crate::declare::handler::Cause;
+use crate::declare::retry::Severity;
+use crate::lifecycle::StopReason;
+use crate::outside::{KubernetesEvent, Level, Report};
+
+const LONGEST_LINE: usize = 8 * 1024;
+/// Lines and Events in one call, or between two waits of a daemon.
+const MOST_LINES: usize = 1000;
+
+impl Call {
+    /// Writes a line of the guest's to the log.
+    pub fn log(&self, level: Level, message: &str) {
+        if self.take_line() {
+            let message = self.output().redactor.clean(message, LONGEST_LINE);
+            self.report(level, message);
+        }
+    }
+
+    /// Posts a Kubernetes Event about the call's object.
+    pub fn post_event(&self, warning: bool, reason: &str, note: &str) {
+        let Some(regarding) = self.reference().filter(|_| !self.cause.is_read_only() && !reason.is_empty()) else {
+            return self.mistake("an Event needs a reason, and a call that has an object and may write");
+        };
+        if self.take_line() {
+            let (reason, note) = {
+                let redactor = &self.output().redactor;
+                (redactor.clean(reason, 128), redactor.clean(note, 1024))
+            };
+            let (plugin, action) = (self.version.name.clone(), self.handler().into());
+            self.engine.outside().post_event(KubernetesEvent { plugin, regarding, warning, reason, action, note });
+        }
+    }
+
+    fn take_line(&self) -> bool {
+        let mut output = self.output();
+        output.lines += 1;
+        let lines = output.lines;
+        drop(output);
+        if lines == MOST_LINES + 1 {
+            self.report(
+                Level::Warn,
+                format!("the call has made {MOST_LINES} log lines and Events; the rest are dropped"),
+            );
+        }
+        lines <= MOST_LINES
+    }
+
+    pub(crate) fn line(&self, level: Level, message: impl Into<String>) -> Report {
+        Report {
+            handler: Some(self.handler().into()),
+            cause: Some(self.cause()),
+            object: self.reference().map(|reference| reference.to_string()),
+            ..self.version.report(level, message)
+        }
+    }
+
+    pub(crate) fn report(&self, level: Level, message: impl Into<String>) {
+        self.engine.outside().report(self.line(level, message));
+    }
+
+    fn report_end(&self, level: Level, outcome: &'static str, message: String, output: &Output) {
+        self.engine.outside().report(Report {
+            outcome: Some(outcome),
+            duration: Some(output.duration),
+            ..self.line(level, message)
+        });
+    }
+
+    /// Reports the end of a call that no retry follows.
+    pub(crate) fn report_final(&self, output: &Output) {
+        let is_routine = matches!(self.cause, Cause::Timer | Cause::Index | Cause::Predicate);
+        match &output.failure {
+            None => {
+                self.report_end(if is_routine { Level::Debug } else { Level::Info }, "ok", "handled".into(), output)
+            }
+            Some(failure) if failure.severity == Severity::Ignored => {
+                self.report_end(Level::Warn, "ignored", failure.message.clone(), output)
+            }
+            Some(failure) => self.report_end(Level::Error, "failed", failure.message.clone(), output),
+        }
+    }
+
+    pub(crate) fn report_stopped(&self, reason: StopReason, output: &Output) {
+        let (level, how) =
+            output.failure.as_ref().map_or((Level::Info, String::new()), |f| (Level::Warn, format!(": {}", f.message)));
+        self.report_end(level, "stopped", format!("daemon stopped ({}){how}", reason.name()), output);
+    }
+}

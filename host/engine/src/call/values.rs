@@ -1,0 +1,84 @@
+//! What a call keeps in the host and looks up there: memos, the store, and indexes.
+
+use super::Call;
+use super::output::PAYLOAD_LIMIT;
+use crate::declare::handler::Cause;
+use crate::request::ApiError;
+
+/// Whose values.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scope {
+    /// The call's object's: its memo.
+    Object,
+    /// The plugin's: its store.
+    Plugin,
+}
+
+impl Call {
+    fn scope(&self, scope: Scope) -> Result<&str, ApiError> {
+        match (scope, &self.of.object) {
+            (Scope::Plugin, _) => Ok(""),
+            (Scope::Object, Some(object)) => Ok(object.uid()),
+            (Scope::Object, None) => {
+                Err(ApiError::bad_request("this call has no object, and so no memo; use the store"))
+            }
+        }
+    }
+
+    /// A value, as JSON.
+    pub fn value(&self, scope: Scope, key: &str) -> Option<String> {
+        self.store.lock().get(self.scope(scope).ok()?, key).map(ToString::to_string)
+    }
+
+    /// The keys that have values, in order.
+    pub fn value_keys(&self, scope: Scope) -> Vec<String> {
+        self.scope(scope).map(|scope| self.store.lock().keys(scope)).unwrap_or_default()
+    }
+
+    /// Sets or removes a value at once. With `expected`, only if that is the value now; says whether it did.
+    pub fn set_value(
+        &self,
+        scope: Scope,
+        key: &str,
+        expected: Option<Option<&str>>,
+        value: Option<&str>,
+    ) -> Result<bool, ApiError> {
+        if key.len() + value.map_or(0, str::len) > PAYLOAD_LIMIT {
+            return Err(ApiError::bad_request("a stored key and value are limited to 3 MiB"));
+        }
+        let (scope, mut store) = (self.scope(scope)?, self.store.lock());
+        if expected.is_some_and(|expected| expected != store.get(scope, key).map(|now| &**now)) {
+            return Ok(false);
+        }
+        store.set(scope, key, value.map(Into::into)).map(|()| true).map_err(ApiError::bad_request)
+    }
+
+    /// Adds a row to what an `index` call's object contributes.
+    pub fn add_row(&self, key: String, value: String) {
+        match self.charge(key.len()).and_then(|()| self.accept("an index's value", &value)) {
+            _ if self.cause != Cause::Index => self.mistake("only an index handler can add rows"),
+            Ok(_) => self.output().rows.push((key, value)),
+            Err(why) => self.mistake(why),
+        }
+    }
+
+    /// The values under a key of an index; with no key, the index's keys.
+    pub fn lookup(&self, index: &str, key: Option<&str>) -> Result<Vec<String>, ApiError> {
+        if !self.handler.reads.iter().any(|read| read == index) {
+            let fix = format!(
+                "declare reads({index:?}) on handler {:?}, so that it waits until the index is complete",
+                self.handler()
+            );
+            return Err(ApiError::bad_request(fix));
+        }
+        let state = self.engine.state();
+        // After a swap the index is the new version's, and is still filling.
+        let plugin = state
+            .plugins
+            .get(&self.version.name)
+            .filter(|plugin| std::sync::Arc::ptr_eq(&plugin.version, &self.version));
+        let index = plugin.and_then(|plugin| plugin.indexes.get(index));
+        let index = index.ok_or_else(|| ApiError::conflict("the index belongs to a version that has been replaced"))?;
+        Ok(key.map_or_else(|| index.keys(), |key| index.lookup(key)))
+    }
+}

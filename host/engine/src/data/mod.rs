@@ -1,0 +1,13 @@
+//! Kubernetes data as the engine sees it: objects, resources, and tests on them.
+
+pub(crate) mod catalog;
+pub(crate) mod digest;
+pub(crate) mod expression;
+pub(crate) mod input;
+pub(crate) mod json;
+pub(crate) mod namespaces;
+pub(crate) mod object;
+pub(crate) mod path;
+pub(crate) mod redactor;
+pub(crate) mod resource_name;
+pub(crate) mod selector;

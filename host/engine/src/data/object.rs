@@ -1,0 +1,243 @@
+//! An object in the cache: its JSON as text, beside the little metadata that matching needs.
+//!
+//! Reading one never builds a tree, so an object of any depth can be cached. Managed fields are
+//! dropped, and `apiVersion` and `kind` are always present.
+
+use super::catalog::{Resource, View};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+/// What a plugin's name follows in its record's annotation and in its finalizer.
+pub(crate) const MARK_PREFIX: &str = "kopje.dev/";
+/// Stand in for an owner reference where Kubernetes allows none.
+pub(crate) const OWNER_UID_LABEL: &str = "child.kopje.dev/owner-uid";
+pub(crate) const OWNER_ANNOTATION: &str = "child.kopje.dev/owner";
+
+pub(crate) type Uid = Arc<str>;
+type Members<'a> = BTreeMap<String, &'a RawValue>;
+
+/// A Kubernetes object at one resource version.
+pub struct Object {
+    json: Box<str>,
+    pub(crate) uid: Uid,
+    pub(crate) key: ObjectKey,
+    resource_version: Box<str>,
+    labels: Box<[(Box<str>, Box<str>)]>,
+    pub(crate) owners: Box<[Reference]>,
+    /// The plugins that have a record or a finalizer here.
+    marks: Box<[Box<str>]>,
+    pub(crate) deleting: bool,
+}
+
+/// The namespace is empty for a cluster-scoped object.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct ObjectKey {
+    pub(crate) namespace: Arc<str>,
+    pub(crate) name: Arc<str>,
+}
+
+/// Names one incarnation of an object.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Reference {
+    /// The group and version.
+    pub api_version: String,
+    /// The kind.
+    pub kind: String,
+    /// Empty for a cluster-scoped object.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub namespace: String,
+    /// The name.
+    pub name: String,
+    /// The UID.
+    pub uid: String,
+}
+
+/// One page of a list.
+#[derive(Deserialize)]
+pub struct Page<'a> {
+    /// The items, not yet read, so that a bad one fails alone.
+    #[serde(borrow)]
+    pub items: Option<Vec<&'a RawValue>>,
+    /// Where the list stands.
+    pub metadata: PageMetadata,
+}
+
+/// Where a list stands.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct PageMetadata {
+    /// The version from which a watch continues the list.
+    #[serde(rename = "resourceVersion")]
+    pub resource_version: String,
+    /// The token for the next page; empty on the last.
+    #[serde(rename = "continue")]
+    pub next: String,
+}
+
+/// Why an object could not be read. It never quotes the object.
+#[derive(Debug, thiserror::Error)]
+#[error("the object's {0} is missing or malformed")]
+pub struct Undecodable(&'static str);
+
+impl Object {
+    /// Reads an object as the API server sent it.
+    pub fn parse(json: &str, view: &View) -> Result<Self, Undecodable> {
+        let raw = |text: &str| to_raw_value(text).map_err(|_| Undecodable("kind"));
+        let (api_version, kind) = (raw(&view.resource.api_version())?, raw(&view.resource.kind)?);
+        let mut members: Members<'_> = serde_json::from_str(json).map_err(|_| Undecodable("JSON"))?;
+        members.retain(|key, _| !view.metadata_only || key == "metadata");
+        members.insert("apiVersion".into(), &api_version);
+        members.insert("kind".into(), &kind);
+        Self::from_members(members)
+    }
+
+    pub(crate) fn from_value(value: &Value) -> Result<Self, Undecodable> {
+        Self::from_members(serde_json::from_str(&value.to_string()).map_err(|_| Undecodable("JSON"))?)
+    }
+
+    fn from_members(members: Members<'_>) -> Result<Self, Undecodable> {
+        let mut metadata = nested(&members, "metadata")?;
+        metadata.remove("managedFields");
+        let annotations = nested(&metadata, "annotations")?;
+        let labels: BTreeMap<Box<str>, Box<str>> = member(&metadata, "labels")?;
+        let finalizers: Vec<String> = member(&metadata, "finalizers")?;
+        let key = ObjectKey {
+            namespace: member::<String>(&metadata, "namespace")?.into(),
+            name: member::<Option<_>>(&metadata, "name")?.ok_or(Undecodable("name"))?,
+        };
+
+        let mut owners: Vec<Reference> = member(&metadata, "ownerReferences")?;
+        owners.iter_mut().for_each(|owner| owner.namespace = key.namespace.to_string());
+        let distant = serde_json::from_str::<Reference>(&member::<String>(&annotations, OWNER_ANNOTATION)?).ok();
+        owners.extend(distant.filter(|owner| labels.get(OWNER_UID_LABEL).is_some_and(|uid| **uid == owner.uid)));
+
+        let marks = annotations.keys().chain(&finalizers).filter_map(|key| key.strip_prefix(MARK_PREFIX));
+        let mut marks: Vec<Box<str>> = marks.map(Into::into).collect();
+        marks.dedup();
+
+        let slim = to_raw_value(&metadata).map_err(|_| Undecodable("metadata"))?;
+        let mut members: Members<'_> = members;
+        members.insert("metadata".into(), &slim);
+        Ok(Self {
+            json: serde_json::to_string(&members).map_err(|_| Undecodable("JSON"))?.as_str().into(),
+            uid: member::<Option<_>>(&metadata, "uid")?.ok_or(Undecodable("uid"))?,
+            key,
+            resource_version: member(&metadata, "resourceVersion")?,
+            labels: labels.into_iter().collect(),
+            owners: owners.into(),
+            marks: marks.into(),
+            deleting: member::<Option<String>>(&metadata, "deletionTimestamp")?.is_some(),
+        })
+    }
+
+    /// The object as compact JSON.
+    pub fn json(&self) -> &str {
+        &self.json
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.key.name
+    }
+
+    /// Its namespace; empty if it is cluster-scoped.
+    pub fn namespace(&self) -> &str {
+        &self.key.namespace
+    }
+
+    /// Its UID.
+    pub fn uid(&self) -> &str {
+        &self.uid
+    }
+
+    /// Its resource version.
+    pub fn resource_version(&self) -> &str {
+        &self.resource_version
+    }
+
+    pub(crate) fn revision(&self) -> Option<u64> {
+        self.resource_version.parse().ok()
+    }
+
+    /// Versions that are not numbers, from some aggregated APIs, count as newer whenever they differ.
+    pub(crate) fn is_newer_than(&self, other: &Self) -> bool {
+        match (self.revision(), other.revision()) {
+            (Some(mine), Some(theirs)) => mine > theirs,
+            _ => self.resource_version != other.resource_version,
+        }
+    }
+
+    pub(crate) fn label(&self, key: &str) -> Option<&str> {
+        let position = self.labels.binary_search_by(|(k, _)| (**k).cmp(key)).ok()?;
+        Some(&self.labels[position].1)
+    }
+
+    pub(crate) fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.labels.iter().map(|(key, value)| (&**key, &**value))
+    }
+
+    pub(crate) fn is_marked_by(&self, plugin: &str) -> bool {
+        self.marks.iter().any(|mark| **mark == *plugin)
+    }
+
+    pub(crate) fn is_owned_by(&self, uid: &str) -> bool {
+        self.owners.iter().any(|owner| owner.uid == uid)
+    }
+
+    pub(crate) fn to_value(&self) -> Result<Value, String> {
+        serde_json::from_str(&self.json)
+            .map_err(|_| "the object nests more than 127 levels or holds an unreadable value; simplify it".into())
+    }
+
+    pub(crate) fn reference(&self, resource: &Resource) -> Reference {
+        Reference {
+            api_version: resource.api_version(),
+            kind: resource.kind.clone(),
+            namespace: self.namespace().into(),
+            name: self.name().into(),
+            uid: self.uid().into(),
+        }
+    }
+}
+
+fn nested<'a>(members: &Members<'a>, key: &'static str) -> Result<Members<'a>, Undecodable> {
+    let json = members.get(key).map_or("null", |raw| raw.get());
+    serde_json::from_str::<Option<_>>(json).map(Option::unwrap_or_default).map_err(|_| Undecodable(key))
+}
+
+fn member<T: DeserializeOwned + Default>(members: &Members<'_>, key: &'static str) -> Result<T, Undecodable> {
+    let json = members.get(key).map_or("null", |raw| raw.get());
+    serde_json::from_str::<Option<T>>(json).map(Option::unwrap_or_default).map_err(|_| Undecodable(key))
+}
+
+/// Leaves the content out, which may be a Secret's.
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}@{}", self.namespace(), self.name(), self.resource_version)
+    }
+}
+
+impl Reference {
+    pub(crate) fn group(&self) -> &str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    pub(crate) fn key(&self) -> ObjectKey {
+        ObjectKey { namespace: self.namespace.as_str().into(), name: self.name.as_str().into() }
+    }
+}
+
+impl fmt::Display for Reference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace.as_str() {
+            "" => write!(f, "{}/{}", self.kind, self.name),
+            namespace => write!(f, "{}/{namespace}/{}", self.kind, self.name),
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Keeps the values of the Secrets that a call has seen out of logs, Events and records.
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::Value;
+use std::collections::BTreeSet;
+
+/// Hiding anything shorter would garble ordinary text, and show what was hidden by where it was.
+const SHORTEST: usize = 4;
+
+#[derive(Clone, Default)]
+pub(crate) struct Redactor {
+    spellings: BTreeSet<String>,
+}
+
+impl Redactor {
+    pub(crate) fn learn(&mut self, secret: &Value) {
+        let texts = |key: &str| secret[key].as_object().into_iter().flatten().filter_map(|(_, value)| value.as_str());
+        for encoded in texts("data") {
+            self.learn_bytes(&STANDARD.decode(encoded).unwrap_or_else(|_| encoded.into()));
+        }
+        texts("stringData").for_each(|plain| self.learn_bytes(plain.as_bytes()));
+    }
+
+    /// Learns the spellings that come from printing an object: encoded, plain, escaped, and as numbers.
+    fn learn_bytes(&mut self, bytes: &[u8]) {
+        if bytes.len() < SHORTEST {
+            return;
+        }
+        let plain = String::from_utf8_lossy(bytes);
+        let unquoted = |quoted: String| quoted[1..quoted.len() - 1].to_owned();
+        let spellings =
+            [STANDARD.encode(bytes), unquoted(Value::from(&*plain).to_string()), unquoted(format!("{plain:?}"))];
+        self.spellings.extend(spellings.into_iter().chain([unquoted(format!("{bytes:?}"))]));
+        // Standard output is logged line by line.
+        self.spellings.extend(plain.lines().map(str::trim).filter(|line| line.len() >= SHORTEST).map(str::to_owned));
+    }
+
+    pub(crate) fn absorb(&mut self, other: &Self) {
+        self.spellings.extend(other.spellings.iter().cloned());
+    }
+
+    pub(crate) fn finds_any(&self, text: &str) -> bool {
+        self.spellings.iter().any(|spelling| text.contains(spelling))
+    }
+
+    /// Hides what it knows, then cuts the text to `limit` bytes.
+    pub(crate) fn clean(&self, text: &str, limit: usize) -> String {
+        let mut found: Vec<&String> = self.spellings.iter().filter(|spelling| text.contains(*spelling)).collect();
+        found.sort_by_key(|spelling| std::cmp::Reverse(spelling.len()));
+        let mut text = found.into_iter().fold(text.to_owned(), |text, spelling| text.replace(spelling, "[redacted]"));
+        if text.len() > limit {
+            text.truncate(text.floor_char_boundary(limit - '…'.len_utf8()));
+            text.push('…');
+        }
+        text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn every_usual_spelling_of_a_value_is_hidden() {
+        let value = "pa\"ss\nword";
+        let mut redactor = Redactor::default();
+        redactor.learn(&json!({"data": {"key": STANDARD.encode(value)}}));
+        let text = format!("{} {value:?} {:?} {value}", STANDARD.encode(value), value.as_bytes());
+        assert_eq!(redactor.clean(&text, 200), "[redacted] \"[redacted]\" [[redacted]] [redacted]\n[redacted]");
+    }
+
+    #[test]
+    fn long_text_is_cut_between_characters() {
+        assert_eq!(Redactor::default().clean("ééééé", 8), "éé…");
+    }
+}

@@ -1,0 +1,149 @@
+//! A version of a plugin: its checked declaration, its rights, and its code.
+
+use super::declaration::{Declaration, SubscriptionSpec};
+use super::handler::{Cause, Handler, check_id};
+use super::policy::{Grant, Policy};
+use super::subscription::Subscription;
+use crate::data::namespaces::is_dns_label;
+use crate::outside::{Guest, Level, Report};
+use crate::stored::kopf::KopfTakeover;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+/// What the plugin's YAML says to the engine.
+#[derive(Clone, Debug, Default)]
+pub struct PluginSettings {
+    /// Replaces the declared name.
+    pub name: Option<String>,
+    /// If given, the plugin's only rights.
+    pub grants: Option<Vec<Grant>>,
+    /// If given, objects that kopf handled count as handled.
+    pub kopf: Option<KopfTakeover>,
+}
+
+/// One version of a plugin, checked and ready to start.
+pub struct Version {
+    pub(crate) name: Arc<str>,
+    pub(crate) label: Arc<str>,
+    pub(crate) handlers: Vec<Arc<Handler>>,
+    pub(crate) subscriptions: Vec<Arc<Subscription>>,
+    pub(crate) retired: Vec<String>,
+    pub(crate) policy: Policy,
+    pub(crate) kopf: Option<KopfTakeover>,
+    pub(crate) guest: Arc<dyn Guest>,
+}
+
+/// A mistake in a plugin's declaration.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidDeclaration(String);
+
+impl Version {
+    /// Checks a declaration. `build` tells this component and its settings from all others.
+    pub fn check(
+        declaration: &Declaration,
+        settings: PluginSettings,
+        build: &str,
+        guest: Arc<dyn Guest>,
+    ) -> Result<Self, InvalidDeclaration> {
+        let name = settings.name.as_ref().unwrap_or(&declaration.name);
+        if !is_dns_label(name) {
+            let rule = "use at most 63 lower-case letters, digits and `-`";
+            return Err(InvalidDeclaration(format!("{name:?} is not a plugin name; {rule}")));
+        }
+        let is_version_char = |c: char| c.is_ascii_alphanumeric() || "-+._".contains(c);
+        let label = match declaration.version.as_str() {
+            "" => build.to_owned(),
+            version if version.len() <= 64 && version.chars().all(is_version_char) => format!("{version}+{build}"),
+            version => return Err(InvalidDeclaration(format!("{version:?} is not a version such as 1.2.0"))),
+        };
+        let handlers = check_handlers(declaration).map_err(InvalidDeclaration)?;
+        let subscriptions = check_subscriptions(declaration, &handlers).map_err(InvalidDeclaration)?;
+        let policy =
+            Policy::check(settings.grants, declaration, &handlers, &subscriptions).map_err(InvalidDeclaration)?;
+        let retired = declaration.retired.clone();
+        Ok(Self {
+            name: name.as_str().into(),
+            label: label.into(),
+            handlers,
+            subscriptions,
+            retired,
+            policy,
+            kopf: settings.kopf,
+            guest,
+        })
+    }
+
+    /// The plugin's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The declared version and the build, as logs show them.
+    pub fn label(&self) -> &str {
+        &self.label
+    }
+
+    /// The handler that has, or formerly had, this id.
+    pub(crate) fn handler(&self, id: &str) -> Option<&Arc<Handler>> {
+        self.handlers.iter().find(|handler| handler.id == id || handler.formerly.iter().any(|former| former == id))
+    }
+
+    pub(crate) fn has_retired(&self, id: &str) -> bool {
+        self.retired.iter().any(|retired| retired == id)
+    }
+
+    pub(crate) fn report(&self, level: Level, message: impl Into<String>) -> Report {
+        Report { plugin: Some(self.name.clone()), version: Some(self.label.clone()), ..Report::new(level, message) }
+    }
+}
+
+fn check_handlers(declaration: &Declaration) -> Result<Vec<Arc<Handler>>, String> {
+    let mut handlers = Vec::new();
+    for (position, spec) in declaration.handlers.iter().enumerate() {
+        handlers.push(Arc::new(Handler::check(spec, position).map_err(|why| format!("handler {:?}: {why}", spec.id))?));
+    }
+    declaration.retired.iter().try_for_each(|id| check_id(id))?;
+    let mut seen = BTreeSet::new();
+    let ids = handlers.iter().flat_map(|handler| [&handler.id].into_iter().chain(&handler.formerly));
+    if let Some(id) = ids.chain(&declaration.retired).find(|id| !seen.insert(*id)) {
+        return Err(format!(
+            "the handler id {id:?} is used twice; give one handler several triggers, or each its own id"
+        ));
+    }
+    for handler in &handlers {
+        let is_index = |id: &String| handlers.iter().any(|other| other.id == *id && other.has(Cause::Index));
+        if let Some(id) = handler.reads.iter().find(|id| !is_index(id)) {
+            return Err(format!("handler {:?} reads the index {id:?}, but no index handler has that id", handler.id));
+        }
+    }
+    Ok(handlers)
+}
+
+fn check_subscriptions(declaration: &Declaration, handlers: &[Arc<Handler>]) -> Result<Vec<Arc<Subscription>>, String> {
+    let mut subscriptions: Vec<Arc<Subscription>> = Vec::new();
+    for (key, spec) in &declaration.subscriptions {
+        let handler = handlers.iter().find(|handler| handler.id == spec.handler);
+        let about = |why: String| match spec.handler.as_str() {
+            "" => format!("cache {key:?}: {why}"),
+            id => format!("handler {id:?}: {why}"),
+        };
+        if handler.is_none() && !spec.handler.is_empty() {
+            return Err(about("it has a subscription, but is not declared".into()));
+        }
+        let subscription = Subscription::check(key, spec, handler, None).map_err(about)?;
+        if subscriptions.iter().any(|other| other.id == subscription.id) {
+            return Err(about(format!("two subscriptions have the key {key:?}")));
+        }
+        subscriptions.push(Arc::new(subscription));
+    }
+    // Children are found in the cache, so what a handler owns is watched like anything else.
+    for name in handlers.iter().flat_map(|handler| &handler.owns) {
+        let spec = SubscriptionSpec { resources: vec![name.to_string()], ..SubscriptionSpec::default() };
+        let subscription = Subscription::check(&format!("owned {name}"), &spec, None, None)?;
+        if subscriptions.iter().all(|other| other.id != subscription.id) {
+            subscriptions.push(Arc::new(subscription));
+        }
+    }
+    Ok(subscriptions)
+}

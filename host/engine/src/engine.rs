@@ -1,0 +1,159 @@
+//! The handle through which a driver uses the engine.
+
+use crate::data::catalog::{Catalog, View};
+use crate::data::object::{Object, ObjectKey};
+use crate::outside::{Effect, Outside, WatchEvent, WatchId};
+use crate::request::{ApiError, Request, Response, Verb};
+use crate::state::State;
+use crate::state::observe::Writer;
+use crate::state::queue::Priority;
+use jiff::Timestamp;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+/// What the host was started with.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The namespaces of the subscriptions that name none; empty for all.
+    pub namespaces: BTreeSet<Arc<str>>,
+    /// How many objects are worked on at once.
+    pub workers: usize,
+    /// How many of those one plugin may have.
+    pub workers_per_plugin: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { namespaces: BTreeSet::new(), workers: 64, workers_per_plugin: 16 }
+    }
+}
+
+impl Settings {
+    /// Cluster-scoped objects, whose namespace is empty, are always covered.
+    pub fn covers(&self, namespace: &str) -> bool {
+        self.namespaces.is_empty() || namespace.is_empty() || self.namespaces.contains(namespace)
+    }
+}
+
+/// Counts that show what the engine holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Statistics {
+    /// Open watches.
+    pub watches: usize,
+    /// Objects that plugins follow, counted once for each plugin.
+    pub tracked: usize,
+    /// Events that gave way to a newer one of the same object, because a buffer was full.
+    pub collapsed_events: u64,
+}
+
+/// The engine. Clones share everything.
+#[derive(Clone)]
+pub struct Engine(Arc<Shared>);
+
+struct Shared {
+    state: Mutex<State>,
+    outside: Arc<dyn Outside>,
+}
+
+/// On whose behalf a request is sent.
+#[derive(Clone, Copy)]
+pub(crate) struct Origin<'a> {
+    pub(crate) writer: Writer<'a>,
+    /// The revisions that led to it.
+    pub(crate) causes: &'a [u64],
+    pub(crate) priority: Priority,
+}
+
+impl Engine {
+    /// An engine with no plugins and an empty catalog.
+    pub fn new(settings: Settings, outside: Arc<dyn Outside>) -> Self {
+        Self(Arc::new(Shared { state: Mutex::new(State::new(settings, outside.clone())), outside }))
+    }
+
+    /// What to do now, and when to poll again if [`Outside::notify`] does not say so first.
+    pub fn poll(&self) -> (Vec<Effect>, Option<Timestamp>) {
+        self.state().poll(self)
+    }
+
+    /// Takes in what discovery found.
+    pub fn set_catalog(&self, catalog: Catalog) {
+        self.update(|state| state.set_catalog(catalog));
+    }
+
+    /// What discovery last found.
+    pub fn catalog(&self) -> Arc<Catalog> {
+        self.state().catalog.clone()
+    }
+
+    /// Whether a subscription waits for a resource, or stands for a set of them.
+    pub fn follows_discovery(&self) -> bool {
+        self.state().follows_discovery()
+    }
+
+    /// Takes in what happened on a watch. After a list with a label selector it returns the objects
+    /// that have gone missing; the watch must find out whether each was deleted or has left.
+    pub fn observe(&self, watch: WatchId, event: WatchEvent) -> Vec<Arc<Object>> {
+        self.update(|state| state.observe(watch, event))
+    }
+
+    /// What the engine holds now.
+    pub fn statistics(&self) -> Statistics {
+        let state = self.state();
+        Statistics {
+            watches: state.cache.watches.len(),
+            tracked: state.plugins.values().map(|plugin| plugin.tracked.len() - 1).sum(),
+            collapsed_events: state.plugins.values().map(|plugin| plugin.collapsed_events).sum(),
+        }
+    }
+
+    pub(crate) fn outside(&self) -> &dyn Outside {
+        &*self.0.outside
+    }
+
+    /// For reads, and for changes that cannot make work ready.
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock().expect("the engine panicked earlier, so its state cannot be trusted")
+    }
+
+    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let result = change(&mut self.state());
+        self.0.outside.notify();
+        result
+    }
+
+    /// Sends a write, and puts the object that it returns into the cache before anyone can plan
+    /// from an older one.
+    pub(crate) async fn write(
+        &self,
+        request: Request,
+        origin: Origin<'_>,
+    ) -> Result<(Response, Option<Arc<Object>>), ApiError> {
+        let view = request.view.clone();
+        let returns_object = matches!(request.subresource.as_deref(), None | Some("status"));
+        let key = ObjectKey { namespace: request.namespace.as_str().into(), name: request.name.as_str().into() };
+        let before = self.state().cache.get(&view, &key).and_then(|object| object.revision());
+        let is_delete = request.verb == Verb::Delete;
+        let response =
+            self.outside().send(request.with("fieldManager", format!("kopje/{}", origin.writer.plugin))).await?;
+        // A delete returns a Status or the last state, unless finalizers keep the object.
+        let object = response.object(&view).ok().filter(|object| returns_object && (!is_delete || object.deleting));
+        if let Some(object) = &object {
+            self.update(|state| {
+                if let Some(revision) = object.revision().filter(|revision| Some(*revision) > before) {
+                    state.lineage.note_write(revision, origin.causes);
+                }
+                state.overlay(&view, object, origin.priority, Some(origin.writer));
+            });
+        }
+        Ok((response, object))
+    }
+
+    /// Reads an object from the API server, and lets the cache catch up with it.
+    pub(crate) async fn read(&self, view: &View, key: &ObjectKey) -> Result<Option<Arc<Object>>, ApiError> {
+        let object = crate::request::read(self.outside(), view, key).await?;
+        if let Some(object) = &object {
+            self.update(|state| state.overlay(view, object, Priority::Fresh, None));
+        }
+        Ok(object)
+    }
+}

@@ -1,0 +1,42 @@
+//! kopje's decisions: which handler runs for which object and when, and what is written afterwards.
+//!
+//! The engine has no I/O, runtime or clock of its own. It reaches the world through [`Outside`] and
+//! [`Guest`], and hands its futures to a driver through [`Engine::poll`], so tests run it on a
+//! simulated clock and crash it between any two effects.
+//!
+//! `data` and `declare` are plain values, and `stored` the formats that outlive the process.
+//! `state` takes watch events to a queue; a `pass` takes one object from there through its `call`s
+//! to one commit.
+
+mod call;
+mod data;
+mod declare;
+mod engine;
+mod lifecycle;
+mod outside;
+mod pass;
+mod request;
+mod state;
+mod stored;
+mod time;
+
+pub use call::Call;
+pub use call::api::ApiCall;
+pub use call::output::Condition;
+pub use call::values::Scope;
+pub use data::catalog::{Catalog, Resource, View};
+pub use data::json::Difference;
+pub use data::namespaces::is_dns_label;
+pub use data::object::{Object, Page, PageMetadata, Reference, Undecodable};
+pub use declare::declaration::{Declaration, FieldTestSpec, HandlerSpec, SubscriptionSpec};
+pub use declare::manifest::{InvalidDeclaration, PluginSettings, Version};
+pub use declare::policy::Grant;
+pub use declare::retry::Severity;
+pub use engine::{Engine, Settings, Statistics};
+pub use lifecycle::{StartError, Started, StopReason, Stopped};
+pub use outside::{Effect, Guest, KubernetesEvent, Level, Outside, Report, WatchEvent, WatchId, WatchKey};
+pub use request::{ApiError, Request, Response, Verb};
+pub use stored::footprint::{FOOTPRINT_PREFIX, Footprint, FootprintEdit, Place};
+pub use stored::kopf::KopfTakeover;
+pub use stored::retire::Marked;
+pub use time::Backoff;

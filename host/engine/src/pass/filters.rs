@@ -1,0 +1,77 @@
+//! The filters that run on the plugin's own worker: CEL, and last the guest's predicate.
+
+use super::Pass;
+use super::attempt::Task;
+use crate::data::digest::Digest;
+use crate::declare::handler::Cause;
+use crate::declare::subscription::Subscription;
+use serde_json::Value;
+
+impl Pass<'_> {
+    pub(super) async fn apply_late_filters(&mut self) {
+        for route in &self.job.matched {
+            let subscription = &route.subscription;
+            // Each event is filtered by its own state of the object.
+            let is_for_events = subscription.handler.as_ref().is_some_and(|handler| handler.has_only(&[Cause::Event]));
+            let verdict = if is_for_events { Some(true) } else { self.verdict(subscription).await };
+            match verdict {
+                Some(true) => self.matched.push(route.clone()),
+                Some(false) => {}
+                None => self.undecided.push(subscription.id.clone()),
+            }
+        }
+        let (matched, undecided, routes) = (&self.matched, &self.undecided, &self.job.matched);
+        let is_kept = |id: &_| matched.iter().any(|route| route.subscription.id == *id) || undecided.contains(id);
+        let progress = &mut self.finish.progress;
+        progress.timers.retain(|(id, ..)| is_kept(id));
+        let mut lapsed = Vec::new();
+        progress.memory.retain(|((id, cause), _)| {
+            let is_needed = match cause {
+                Cause::Resume => true,
+                Cause::Predicate => routes.iter().any(|route| route.subscription.id == *id),
+                _ => is_kept(id),
+            };
+            lapsed.extend((!is_needed).then(|| id.clone()));
+            is_needed
+        });
+        for id in lapsed {
+            self.publish_rows(&id, Vec::new());
+            if let Some(plugin) = self.engine.state().plugins.get_mut(&self.job.version.name) {
+                plugin.readers.forget(&self.job.key, Some(&id));
+            }
+        }
+    }
+
+    /// None if a filter failed.
+    pub(super) fn passes_expressions(&mut self, subscription: &Subscription, object: &Value) -> Option<bool> {
+        for expression in &subscription.expressions {
+            match expression.accepts(object) {
+                Ok(true) => {}
+                Ok(false) => return Some(false),
+                Err(why) => {
+                    self.warn_once(&format!("handler {:?} skips this object: {why}", subscription.id.handler()));
+                    return None;
+                }
+            }
+        }
+        Some(true)
+    }
+
+    async fn verdict(&mut self, subscription: &Subscription) -> Option<bool> {
+        let passes = self.passes_expressions(subscription, &self.draft.clone())?;
+        let Some(handler) = subscription.handler.as_ref().filter(|_| passes && subscription.spec.predicate) else {
+            return Some(passes);
+        };
+        let task = Task::transient(&subscription.id, handler, Cause::Predicate);
+        let params = subscription.spec.params.as_ref().map(Value::to_string).unwrap_or_default();
+        let asked = Digest::of(&[self.finish.object.resource_version(), &params]);
+        let known =
+            self.entry(&task.slot).filter(|entry| entry.finished.as_ref().is_some_and(|input| input.digest == asked));
+        match known {
+            Some(entry) => Some(entry.created),
+            None => {
+                self.attempt(&task, asked).await.filter(|output| output.failure.is_none()).map(|output| output.accepted)
+            }
+        }
+    }
+}

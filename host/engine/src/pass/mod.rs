@@ -1,0 +1,296 @@
+//! A pass: all that one plugin has to do for one object now.
+//!
+//! It derives the pending work from the newest state of the object and from what each handler last
+//! finished, runs the handlers in order, and commits once. Each handler sees the patches of those
+//! before it. A pass never waits for a time: it says when it wants to run again, and ends.
+
+mod attempt;
+mod children;
+mod commit;
+mod durable;
+mod entries;
+mod filters;
+mod holdings;
+pub(crate) mod patch;
+pub(crate) mod progress;
+mod recurring;
+mod transient;
+mod upkeep;
+
+use crate::data::catalog::View;
+use crate::data::digest::Digest;
+use crate::data::input::input_of;
+use crate::data::object::Object;
+use crate::data::redactor::Redactor;
+use crate::declare::handler::{Cause, Handler};
+use crate::declare::manifest::Version;
+use crate::declare::subscription::SubscriptionId;
+use crate::engine::Engine;
+use crate::outside::{Level, Report};
+use crate::state::daemons::DaemonOrder;
+use crate::state::matcher::Route;
+use crate::state::queue::Priority;
+use crate::state::store::SharedStore;
+use crate::state::tracked::{Event, Inbox, Presence, TrackKey};
+use crate::stored::ledger::Ledger;
+use crate::stored::record::{Drain, Holdings};
+use crate::time::later;
+use jiff::Timestamp;
+use progress::Progress;
+use serde_json::Value;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// How often an object with a record and no watch is looked at.
+const UNWATCHED_RECHECK: Duration = Duration::from_secs(60);
+const READ_RETRY: Duration = Duration::from_secs(5);
+const MOST_WARNINGS: usize = 16;
+
+/// What the engine knew of the object when the pass began.
+pub(crate) struct Job {
+    pub(crate) version: Arc<Version>,
+    pub(crate) store: SharedStore,
+    pub(crate) load: u64,
+    pub(crate) epoch: u64,
+    pub(crate) serial: u64,
+    pub(crate) key: TrackKey,
+    pub(crate) priority: Priority,
+    pub(crate) object: Arc<Object>,
+    pub(crate) presence: Presence,
+    pub(crate) has_watched_view: bool,
+    pub(crate) matched: Vec<Arc<Route>>,
+    pub(crate) progress: Option<Arc<Progress>>,
+    pub(crate) inbox: Inbox,
+    /// The daemons that are running or stopping.
+    pub(crate) daemons: Vec<SubscriptionId>,
+    /// The drains of this object's subscriptions that are done, by key.
+    pub(crate) drained: Vec<(String, Drain)>,
+}
+
+/// What the pass hands back.
+pub(crate) struct Finish {
+    pub(crate) progress: Progress,
+    pub(crate) object: Arc<Object>,
+    pub(crate) wake_at: Option<Timestamp>,
+    /// The events that it did not get to.
+    pub(crate) events: VecDeque<Event>,
+    /// The entries left that no subscription matches; none if it could not tell.
+    pub(crate) unmatched: Option<Vec<SubscriptionId>>,
+    pub(crate) wanted_daemons: Vec<SubscriptionId>,
+    pub(crate) daemon_orders: Vec<DaemonOrder>,
+    /// The object's run-time subscriptions; none while a change to them is uncommitted.
+    pub(crate) holdings: Option<Holdings>,
+    pub(crate) causes: Vec<u64>,
+    pub(crate) wrote: bool,
+    /// Whether the object must stay tracked even if nothing matches it.
+    pub(crate) keep: bool,
+}
+
+struct Pass<'a> {
+    engine: &'a Engine,
+    job: &'a Job,
+    finish: Finish,
+    /// `finish.object` as a tree.
+    stored: Arc<Value>,
+    /// The same with the unsent patches.
+    draft: Arc<Value>,
+    ledger: Ledger,
+    redactor: Redactor,
+    /// The routes that also passed their late filters.
+    matched: Vec<Arc<Route>>,
+    /// Those whose late filters gave no answer. They neither start nor end anything.
+    undecided: Vec<SubscriptionId>,
+    /// The entries and holdings that another view or host sees to.
+    elsewhere: Vec<SubscriptionId>,
+    /// Set when a request shows the object to be gone before its watch has.
+    is_missing: bool,
+}
+
+pub(crate) async fn run(engine: Engine, mut job: Job) {
+    let inbox = std::mem::take(&mut job.inbox);
+    let finish = plan_and_commit(&engine, &job, inbox).await;
+    engine.update(|state| state.finish(&engine, &job, finish));
+}
+
+async fn plan_and_commit(engine: &Engine, job: &Job, inbox: Inbox) -> Finish {
+    let mut finish = Finish {
+        progress: job.progress.as_deref().cloned().unwrap_or_default(),
+        object: job.object.clone(),
+        wake_at: None,
+        events: inbox.events,
+        unmatched: None,
+        wanted_daemons: Vec::new(),
+        daemon_orders: Vec::new(),
+        holdings: None,
+        causes: inbox.causes,
+        wrote: false,
+        keep: job.presence != Presence::Gone,
+    };
+    finish.progress.enter(job.epoch);
+    let stored = match current_state(engine, job, &mut finish).await {
+        Ok(Some(stored)) => Arc::new(stored),
+        Ok(None) => {
+            return Finish { keep: false, holdings: Some(Holdings::new()), events: VecDeque::new(), ..finish };
+        }
+        Err(why) => {
+            finish.events.clear();
+            warn_once(engine, job, &mut finish.progress, why);
+            return finish;
+        }
+    };
+    let ledger = Ledger::open(&job.version.name, &job.key.uid, &stored, &finish.progress.remembered);
+    let (matched, undecided, elsewhere) = Default::default();
+    let redactor = Redactor::default();
+    let mut pass = Pass {
+        engine,
+        job,
+        finish,
+        draft: stored.clone(),
+        stored,
+        ledger,
+        redactor,
+        matched,
+        undecided,
+        elsewhere,
+        is_missing: false,
+    };
+    pass.redraft();
+    pass.take_news(inbox.news, &inbox.stirred);
+    pass.work().await;
+    pass.close()
+}
+
+/// None if this view of the object is no longer needed.
+async fn current_state(engine: &Engine, job: &Job, finish: &mut Finish) -> Result<Option<Value>, String> {
+    match job.presence {
+        Presence::Unwatched { .. } if job.has_watched_view => return Ok(None),
+        Presence::Unwatched { is_recent: false } => match engine.read(&job.key.view, &job.object.key).await {
+            Ok(Some(object)) if object.uid == job.key.uid => finish.object = object,
+            Ok(_) => return Ok(None),
+            Err(error) => {
+                finish.wake_at = Some(later(engine.outside().now(), READ_RETRY));
+                return Err(format!("cleaning up its record is blocked, and is being retried: {error}"));
+            }
+        },
+        _ => {}
+    }
+    finish.object.to_value().map(Some).map_err(|why| format!("no handler can run: {why}"))
+}
+
+fn line(job: &Job, level: Level, message: String) -> Report {
+    let object = (job.presence != Presence::Plugin).then(|| job.object.reference(&job.key.view.resource).to_string());
+    Report { object, ..job.version.report(level, message) }
+}
+
+/// Says each thing once for an object and version. Returns whether it did so now.
+fn warn_once(engine: &Engine, job: &Job, progress: &mut Progress, message: String) -> bool {
+    let digest = Digest::of(&[&message]);
+    let is_new = !progress.warnings.contains(&digest) && progress.warnings.len() < MOST_WARNINGS;
+    if is_new {
+        progress.warnings.push(digest);
+        engine.outside().report(line(job, Level::Warn, message));
+    }
+    is_new
+}
+
+impl Pass<'_> {
+    async fn work(&mut self) {
+        self.apply_late_filters().await;
+        self.run_indexes().await;
+        self.open_entries();
+        self.review_holdings();
+        self.deliver_events().await;
+        // Nothing that needs cleaning up may start before the finalizer is on. The write wakes the next pass.
+        if self.lacks_finalizer() {
+            self.finish.wanted_daemons.clone_from(&self.job.daemons);
+            self.commit().await;
+            return;
+        }
+        if !self.is_ending() {
+            self.run_resumes().await;
+            self.run_creates().await;
+            self.run_updates().await;
+        }
+        self.run_deletes().await;
+        self.run_leaves().await;
+        if self.is_ending() {
+            self.release_children().await;
+        } else {
+            self.run_reconciles().await;
+            self.run_timers().await;
+            self.order_daemons();
+        }
+        self.commit().await;
+    }
+
+    fn close(mut self) -> Finish {
+        let is_settled = !self.ledger.has_changes();
+        let entries: Vec<SubscriptionId> = self.ledger.record.entries.keys().cloned().collect();
+        let unmatched =
+            entries.iter().filter(|id| self.route(id).is_none() && !self.elsewhere.contains(id)).cloned().collect();
+        self.finish.unmatched = is_settled.then_some(unmatched);
+        self.finish.holdings = is_settled.then(|| self.own_holdings());
+        let is_unreadable =
+            matches!(&self.ledger.unusable, Some(why) if *why != crate::stored::record::Unusable::Foreign);
+        let has_state =
+            self.ledger.was_written() || !is_settled || is_unreadable || !self.finish.progress.unsent.is_empty();
+        self.finish.keep &= has_state;
+        if self.finish.keep && matches!(self.job.presence, Presence::Unwatched { .. }) {
+            self.wake_after(UNWATCHED_RECHECK);
+        }
+        self.finish.progress.entries = entries;
+        self.finish.progress.remembered = self.ledger.close(self.finish.object.deleting);
+        self.finish
+    }
+
+    fn now(&self) -> Timestamp {
+        self.engine.outside().now()
+    }
+
+    fn view(&self) -> &View {
+        &self.job.key.view
+    }
+
+    fn is_secret(&self) -> bool {
+        self.view().resource.is_core("secrets")
+    }
+
+    /// Whether the object is being deleted, or has been.
+    fn is_ending(&self) -> bool {
+        self.finish.object.deleting || self.job.presence == Presence::Gone
+    }
+
+    fn wake_at(&mut self, time: Timestamp) {
+        self.finish.wake_at = Some(self.finish.wake_at.map_or(time, |other| other.min(time)));
+    }
+
+    fn wake_after(&mut self, delay: Duration) {
+        self.wake_at(later(self.now(), delay));
+    }
+
+    fn warn_once(&mut self, message: &str) -> bool {
+        warn_once(self.engine, self.job, &mut self.finish.progress, self.redactor.clean(message, 2048))
+    }
+
+    fn route(&self, id: &SubscriptionId) -> Option<&Arc<Route>> {
+        self.matched.iter().find(|route| route.subscription.id == *id)
+    }
+
+    /// The matching subscriptions with this trigger, in the order in which they run.
+    fn triggered(&self, cause: Cause) -> Vec<(SubscriptionId, Arc<Handler>)> {
+        let subscriptions = self.matched.iter().map(|route| &route.subscription).filter(|s| s.triggers(cause));
+        subscriptions
+            .filter_map(|subscription| Some((subscription.id.clone(), subscription.handler.clone()?)))
+            .collect()
+    }
+
+    fn digest_of(&self, input: &Value) -> Digest {
+        Digest::of_value(&self.job.key.uid, input)
+    }
+
+    /// The digest of the handler's input as it would see it now.
+    fn digest(&self, handler: &Handler) -> Digest {
+        self.digest_of(&input_of(&self.draft, &handler.fields))
+    }
+}

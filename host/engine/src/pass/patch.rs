@@ -1,0 +1,129 @@
+//! A handler's edits of its own object, reduced to what they change, so that they can be merged
+//! again onto a newer state.
+
+use crate::call::output::Edits;
+use crate::data::json::{merge, merge_patch, overwritten_field};
+use crate::data::object::MARK_PREFIX;
+use crate::stored::ledger::set_finalizer;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+#[derive(Clone, Default)]
+pub(super) struct Patch {
+    main: Option<Value>,
+    /// What the handler saw in the fields of `main`.
+    seen: Value,
+    status: Option<Value>,
+    /// Kept apart, since a merge patch would replace other controllers' conditions too.
+    conditions: Vec<Value>,
+}
+
+/// A status subresource splits a patch into two writes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Part {
+    Status,
+    Main,
+    Both,
+}
+
+impl Patch {
+    /// None if the edits change nothing.
+    pub(super) fn new(edits: &Edits, seen: &Value, now: Timestamp) -> Option<Self> {
+        if edits.is_empty() {
+            return None;
+        }
+        let generation = &seen["metadata"]["generation"];
+        let mut after = seen.clone();
+        edits.patches.iter().for_each(|patch| merge(&mut after, patch));
+        if edits.observe_generation {
+            merge(&mut after, &json!({"status": {"observedGeneration": generation}}));
+        }
+        keep_bookkeeping(seen, &mut after);
+
+        let mut main = merge_patch(seen, &after).and_then(|patch| patch.as_object().cloned()).unwrap_or_default();
+        let status = main.remove("status").map(|status| json!({ "status": status }));
+        let conditions = edits.conditions.iter().map(|condition| {
+            let status = condition.status.map_or("Unknown", |holds| if holds { "True" } else { "False" });
+            let mut value = json!({"type": condition.kind, "status": status, "reason": condition.reason, "message": condition.message});
+            merge(&mut value, &json!({"observedGeneration": generation, "lastTransitionTime": format!("{now:.0}")}));
+            value
+        });
+        let seen_fields = if main.is_empty() { Value::Null } else { merge_patch(&after, seen).unwrap_or_default() };
+        let conditions = conditions
+            .collect::<Vec<_>>()
+            .into_iter()
+            .filter(|condition| set_condition(&mut after, condition))
+            .collect();
+        let patch = Self { main: (!main.is_empty()).then_some(main.into()), seen: seen_fields, status, conditions };
+        patch.has(Part::Both).then_some(patch)
+    }
+
+    pub(super) fn has(&self, part: Part) -> bool {
+        (part != Part::Status && self.main.is_some())
+            || (part != Part::Main && (self.status.is_some() || !self.conditions.is_empty()))
+    }
+
+    pub(super) fn apply(&self, part: Part, object: &mut Value) {
+        if part != Part::Status {
+            self.main.iter().for_each(|patch| merge(object, patch));
+        }
+        if part != Part::Main {
+            self.status.iter().for_each(|patch| merge(object, patch));
+            self.conditions.iter().for_each(|condition| _ = set_condition(object, condition));
+        }
+    }
+
+    pub(super) fn mark_sent(&mut self, part: Part) {
+        if part != Part::Status {
+            self.main = None;
+        }
+        if part != Part::Main {
+            (self.status, self.conditions) = (None, Vec::new());
+        }
+    }
+
+    /// Status is the handler's to say; anything else that someone has changed meanwhile is theirs.
+    pub(super) fn overwritten_field(&self, current: &Value) -> Option<String> {
+        overwritten_field(self.main.as_ref()?, &self.seen, current)
+    }
+}
+
+/// Returns whether anything changed. The transition time moves only with the status.
+fn set_condition(object: &mut Value, condition: &Value) -> bool {
+    let mut list = object["status"]["conditions"].as_array().cloned().unwrap_or_default();
+    let mut condition = condition.clone();
+    match list.iter_mut().find(|old| old["type"] == condition["type"]) {
+        Some(old) => {
+            if old["status"] == condition["status"] && old["lastTransitionTime"].is_string() {
+                condition["lastTransitionTime"] = old["lastTransitionTime"].clone();
+            }
+            if *old == condition {
+                return false;
+            }
+            *old = condition;
+        }
+        None => list.push(condition),
+    }
+    merge(object, &json!({"status": {"conditions": list}}));
+    true
+}
+
+/// Undoes whatever a patch did to the object's identity, and to any plugin's record or finalizer.
+pub(crate) fn keep_bookkeeping(before: &Value, after: &mut Value) {
+    if before["metadata"] == after["metadata"] {
+        return;
+    }
+    for key in ["name", "namespace", "uid", "resourceVersion", "generation", "deletionTimestamp"] {
+        merge(after, &json!({"metadata": {key: before["metadata"][key]}}));
+    }
+    let marks = |object: &Value| -> Vec<String> {
+        let annotations =
+            object["metadata"]["annotations"].as_object().into_iter().flat_map(|all| all.keys().map(String::as_str));
+        let finalizers = object["metadata"]["finalizers"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        annotations.chain(finalizers).filter(|key| key.starts_with(MARK_PREFIX)).map(Into::into).collect()
+    };
+    for mark in marks(before).into_iter().chain(marks(after)) {
+        merge(after, &json!({"metadata": {"annotations": {&mark: before["metadata"]["annotations"][&mark]}}}));
+        set_finalizer(after, &mark, crate::stored::ledger::has_finalizer(before, &mark));
+    }
+}

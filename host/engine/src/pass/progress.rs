@@ -1,0 +1,86 @@
+//! What is remembered of an object from one pass to the next, for as long as the process lives.
+
+use super::patch::Patch;
+use crate::data::digest::Digest;
+use crate::declare::handler::{Cause, Handler};
+use crate::declare::schedule::Ticks;
+use crate::declare::subscription::SubscriptionId;
+use crate::stored::ledger::Remembered;
+use crate::stored::record::{Entry, Holdings};
+use jiff::Timestamp;
+use std::sync::Arc;
+
+/// Lists rather than maps: there is one of these for each object, and most hold one item.
+#[derive(Clone, Default)]
+pub(crate) struct Progress {
+    /// Of the version that made the last pass.
+    pub(crate) epoch: u64,
+    pub(crate) remembered: Remembered,
+    /// The subscriptions that have entries in the record.
+    pub(crate) entries: Vec<SubscriptionId>,
+    /// The entries of the triggers that are not durable.
+    pub(crate) memory: Vec<((SubscriptionId, Cause), Entry)>,
+    /// With the input as last seen.
+    pub(super) timers: Vec<(SubscriptionId, Ticks, Digest)>,
+    /// The run-time subscriptions that need no saving.
+    pub(super) holdings: Holdings,
+    /// Whether the object had been handled before this process first saw it.
+    pub(super) inherited: bool,
+    pub(super) unsent: Vec<Unsent>,
+    pub(super) failed_writes: Option<Setback>,
+    /// With the essence at the last repair of the record.
+    pub(super) repairs: Option<(Setback, Digest)>,
+    pub(super) warnings: Vec<Digest>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Setback {
+    pub(super) count: u32,
+    pub(super) until: Timestamp,
+}
+
+/// Where an entry is kept.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Slot {
+    Record(SubscriptionId),
+    Memory(SubscriptionId, Cause),
+}
+
+/// A handler's patch that the API server has not accepted yet.
+#[derive(Clone)]
+pub(super) struct Unsent {
+    pub(super) patch: Patch,
+    pub(super) handler: Arc<Handler>,
+    pub(super) cause: Cause,
+    /// None if the call is never retried.
+    pub(super) undo: Option<Undo>,
+}
+
+/// What to go back to if the patch is refused.
+#[derive(Clone)]
+pub(super) struct Undo {
+    pub(super) slot: Slot,
+    /// With the attempt still pending.
+    pub(super) entry: Entry,
+    pub(super) holdings: Option<Holdings>,
+}
+
+impl Progress {
+    pub(super) fn entry(&self, id: &SubscriptionId, cause: Cause) -> Option<&Entry> {
+        self.memory.iter().find(|(key, _)| key.0 == *id && key.1 == cause).map(|(_, entry)| entry)
+    }
+
+    pub(super) fn set_entry(&mut self, id: &SubscriptionId, cause: Cause, entry: Option<Entry>) {
+        self.memory.retain(|(key, _)| key.0 != *id || key.1 != cause);
+        self.memory.reserve_exact(1);
+        self.memory.extend(entry.map(|entry| ((id.clone(), cause), entry)));
+    }
+
+    /// A new version reconciles, indexes and filters everything again, and restarts its daemons.
+    pub(super) fn enter(&mut self, epoch: u64) {
+        if std::mem::replace(&mut self.epoch, epoch) != epoch {
+            self.memory.retain(|((_, cause), _)| matches!(cause, Cause::Timer | Cause::Resume | Cause::Delete));
+            self.warnings.clear();
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! Requests to the API server, as data.
+
+use crate::data::catalog::{Resource, View};
+use crate::data::object::{Object, ObjectKey, Page};
+use crate::declare::policy::Access;
+use crate::outside::Outside;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// What a request does.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verb {
+    /// Reads one object.
+    Get,
+    /// Reads one page of objects.
+    List,
+    /// Creates an object.
+    Create,
+    /// Replaces an object.
+    Update,
+    /// A JSON merge patch.
+    MergePatch,
+    /// A JSON patch.
+    JsonPatch,
+    /// A strategic merge patch.
+    StrategicPatch,
+    /// Server-side apply.
+    Apply,
+    /// Deletes an object.
+    Delete,
+}
+
+impl Verb {
+    /// Its name in RBAC and in grants.
+    pub fn right(self) -> &'static str {
+        match self {
+            Self::Get => "get",
+            Self::List => "list",
+            Self::Create => "create",
+            Self::Update => "update",
+            Self::MergePatch | Self::JsonPatch | Self::StrategicPatch | Self::Apply => "patch",
+            Self::Delete => "delete",
+        }
+    }
+
+    pub(crate) fn writes(self) -> bool {
+        !matches!(self, Self::Get | Self::List)
+    }
+}
+
+/// One HTTP request. It has no `Debug`, since its body may be a Secret.
+#[derive(Clone)]
+pub struct Request {
+    /// What it does.
+    pub verb: Verb,
+    /// To which resource, and whether to ask for metadata only.
+    pub view: View,
+    /// Empty for all namespaces, and for cluster-scoped objects.
+    pub namespace: String,
+    /// Empty for a list or a create.
+    pub name: String,
+    /// Such as `status` or `scale`.
+    pub subresource: Option<String>,
+    /// Query parameters, not yet encoded.
+    pub query: Vec<(&'static str, String)>,
+    /// JSON.
+    pub body: Option<String>,
+}
+
+impl Request {
+    /// A request with no subresource, query or body.
+    pub fn new(verb: Verb, view: &View, namespace: &str, name: &str) -> Self {
+        let namespace = if view.resource.namespaced { namespace } else { "" };
+        Self {
+            verb,
+            view: view.clone(),
+            namespace: namespace.into(),
+            name: name.into(),
+            subresource: None,
+            query: Vec::new(),
+            body: None,
+        }
+    }
+
+    pub(crate) fn on(verb: Verb, view: &View, key: &ObjectKey) -> Self {
+        Self::new(verb, view, &key.namespace, &key.name)
+    }
+
+    /// A merge patch that lands only on exactly this version of the object, and so never on a
+    /// namesake created later.
+    pub(crate) fn guarded_patch(view: &View, object: &Object, mut patch: serde_json::Value) -> Self {
+        crate::data::json::merge(
+            &mut patch["metadata"],
+            &serde_json::json!({"resourceVersion": object.resource_version()}),
+        );
+        Self { body: Some(patch.to_string()), ..Self::on(Verb::MergePatch, view, &object.key) }
+    }
+
+    pub(crate) fn with(mut self, parameter: &'static str, value: impl Into<String>) -> Self {
+        self.query.push((parameter, value.into()));
+        self
+    }
+
+    pub(crate) fn resource(&self) -> &Arc<Resource> {
+        &self.view.resource
+    }
+
+    pub(crate) fn access(&self) -> Access<'_> {
+        Access {
+            verb: self.verb.right(),
+            resource: self.resource(),
+            subresource: self.subresource.as_deref(),
+            namespace: Some(self.namespace.as_str()).filter(|namespace| !namespace.is_empty()),
+        }
+    }
+}
+
+/// A successful response.
+#[derive(Default)]
+pub struct Response {
+    /// Usually JSON.
+    pub body: String,
+    /// The texts of its `Warning` headers.
+    pub warnings: Vec<String>,
+}
+
+impl Response {
+    /// The body as an object.
+    pub fn object(&self, view: &View) -> Result<Arc<Object>, ApiError> {
+        Object::parse(&self.body, view).map(Arc::new).map_err(|error| ApiError::unreachable(error.to_string()))
+    }
+
+    /// The body as a page of a list.
+    pub fn page(&self) -> Result<Page<'_>, ApiError> {
+        serde_json::from_str(&self.body).map_err(|_| ApiError::unreachable("the API server sent a malformed list"))
+    }
+}
+
+/// A request that failed, at the API server or before it.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct ApiError {
+    /// The HTTP status; 0 if no answer came.
+    pub code: u16,
+    /// Such as `NotFound`.
+    pub reason: String,
+    /// For people.
+    pub message: String,
+    /// The wait that the server asked for.
+    pub retry_after: Option<Duration>,
+}
+
+impl ApiError {
+    /// An error with no wait.
+    pub fn new(code: u16, reason: &str, message: impl Into<String>) -> Self {
+        Self { code, reason: reason.into(), message: message.into(), retry_after: None }
+    }
+
+    /// No usable answer came, so a write may or may not have happened.
+    pub fn unreachable(message: impl Into<String>) -> Self {
+        Self::new(0, "Unreachable", message)
+    }
+
+    /// The plugin asked for something that makes no sense.
+    pub fn bad_request(message: impl Into<String>) -> Self {
+        Self::new(400, "BadRequest", message)
+    }
+
+    pub(crate) fn forbidden(message: impl Into<String>) -> Self {
+        Self::new(403, "Forbidden", message)
+    }
+
+    pub(crate) fn conflict(message: impl Into<String>) -> Self {
+        Self::new(409, "Conflict", message)
+    }
+
+    /// Whether the same request may succeed later.
+    pub fn is_transient(&self) -> bool {
+        // etcd's refusal of a large object arrives as a 500, but waiting does not help.
+        matches!(self.code, 0 | 401 | 408 | 429 | 500..) && !self.message.contains("request is too large")
+    }
+}
+
+/// Reads an object from the API server; none if it is absent.
+pub(crate) async fn read(outside: &dyn Outside, view: &View, key: &ObjectKey) -> Result<Option<Arc<Object>>, ApiError> {
+    match outside.send(Request::on(Verb::Get, view, key)).await {
+        Ok(response) => response.object(view).map(Some),
+        Err(error) if error.code == 404 => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// Visits every object of a list, one page at a time. Unreadable ones are left out.
+pub(crate) async fn list(
+    outside: &dyn Outside,
+    request: &Request,
+    mut visit: impl FnMut(Object) -> Result<(), ApiError>,
+) -> Result<(), ApiError> {
+    let mut page_request = request.clone();
+    loop {
+        let response = outside.send(page_request.with("limit", "500")).await?;
+        let page = response.page()?;
+        let mut objects = page.items.iter().flatten().filter_map(|item| Object::parse(item.get(), &request.view).ok());
+        objects.try_for_each(&mut visit)?;
+        if page.metadata.next.is_empty() {
+            return Ok(());
+        }
+        page_request = request.clone().with("continue", page.metadata.next);
+    }
+}

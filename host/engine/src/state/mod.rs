@@ -1,0 +1,103 @@
+//! What the engine knows, behind one lock. Nothing here waits.
+//!
+//! Inputs only note what is out of date. [`State::poll`] then brings subscriptions, watches and
+//! matches into line before it starts any pass, so a pass never sees a half-made change.
+
+pub(crate) mod agenda;
+pub(crate) mod binding;
+mod cache;
+pub(crate) mod daemons;
+mod dispatch;
+mod index;
+pub(crate) mod lineage;
+pub(crate) mod matcher;
+pub(crate) mod observe;
+mod places;
+pub(crate) mod plugin;
+pub(crate) mod queue;
+pub(crate) mod readers;
+mod rematch;
+pub(crate) mod sources;
+pub(crate) mod store;
+pub(crate) mod tracked;
+
+use crate::data::catalog::Catalog;
+use crate::engine::{Engine, Settings};
+use crate::outside::{Effect, Outside};
+use agenda::Agenda;
+use cache::Cache;
+use jiff::Timestamp;
+use lineage::Lineage;
+use plugin::Plugin;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub(crate) struct State {
+    outside: Arc<dyn Outside>,
+    settings: Settings,
+    pub(crate) catalog: Arc<Catalog>,
+    pub(crate) cache: Cache,
+    pub(crate) plugins: BTreeMap<Arc<str>, Plugin>,
+    pub(crate) agenda: Agenda,
+    pub(crate) lineage: Lineage,
+    effects: Vec<Effect>,
+    /// Whether a watch has synced, failed or recovered since the last poll.
+    watches_changed: bool,
+    /// Counts loads, swaps, passes and barriers, to tell which of two came first.
+    serial: u64,
+}
+
+impl State {
+    pub(crate) fn new(settings: Settings, outside: Arc<dyn Outside>) -> Self {
+        Self {
+            outside,
+            settings,
+            catalog: Arc::default(),
+            cache: Cache::default(),
+            plugins: BTreeMap::new(),
+            agenda: Agenda::default(),
+            lineage: Lineage::default(),
+            effects: Vec::new(),
+            watches_changed: false,
+            serial: 0,
+        }
+    }
+
+    fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    pub(crate) fn set_catalog(&mut self, catalog: Catalog) {
+        if *self.catalog != catalog {
+            self.catalog = Arc::new(catalog);
+            self.plugins.values_mut().for_each(|plugin| plugin.rebind_where(|_| true));
+        }
+    }
+
+    /// Returns what to do now, and when to poll again at the latest.
+    pub(crate) fn poll(&mut self, engine: &Engine) -> (Vec<Effect>, Option<Timestamp>) {
+        let now = self.outside.now();
+        let stale = self.plugins.iter().filter(|(_, plugin)| !plugin.stale.is_empty());
+        for name in stale.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            self.apply_subscriptions(&name);
+            self.watches_changed = true;
+        }
+        for (view, change) in self.cache.settle(&mut self.effects) {
+            self.apply_change(&view, &change, queue::Priority::Backlog, None);
+        }
+        let watches_changed = std::mem::take(&mut self.watches_changed);
+        let busy = self.plugins.iter().filter(|(_, plugin)| watches_changed || plugin.has_chores(now));
+        for name in busy.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            if watches_changed {
+                self.refresh_states(&name);
+            }
+            self.advance_indexes(&name);
+            self.advance_places(&name, engine, now, watches_changed);
+            self.advance_drains(&name);
+        }
+        self.dispatch(engine, now);
+        let sweeps = self.plugins.values().map(|plugin| plugin.places.next_look);
+        (std::mem::take(&mut self.effects), sweeps.chain(self.agenda.next_timer()).min())
+    }
+}

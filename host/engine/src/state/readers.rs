@@ -1,0 +1,103 @@
+//! Wakes a `reconcile` when one of its children changes, or an object that it read from the cache.
+
+use super::State;
+use super::observe::Writer;
+use super::queue::Priority;
+use super::tracked::TrackKey;
+use crate::data::catalog::{Resource, View};
+use crate::data::object::{Object, ObjectKey};
+use crate::data::selector::Selector;
+use crate::declare::subscription::SubscriptionId;
+use std::collections::{BTreeMap, BTreeSet};
+
+pub(crate) type Reader = (TrackKey, SubscriptionId);
+
+/// What a call read: one object, or a namespace's objects by label.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Reading {
+    /// Its name is empty for a list, and then its namespace is empty for all.
+    pub(crate) key: ObjectKey,
+    pub(crate) labels: Selector,
+}
+
+#[derive(Default)]
+pub(crate) struct Readers {
+    by_resource: BTreeMap<String, BTreeMap<ObjectKey, BTreeSet<Reader>>>,
+    readings: BTreeMap<Reader, Vec<(String, Reading)>>,
+}
+
+impl Readers {
+    pub(crate) fn note(&mut self, reader: Reader, resource: &Resource, reading: Reading) {
+        let keys = self.by_resource.entry(resource.to_string()).or_default();
+        keys.entry(reading.key.clone()).or_default().insert(reader.clone());
+        let (readings, reading) = (self.readings.entry(reader).or_default(), (resource.to_string(), reading));
+        if !readings.contains(&reading) {
+            readings.push(reading);
+        }
+    }
+
+    /// Forgets what one of an object's subscriptions read, or all of them.
+    pub(crate) fn forget(&mut self, key: &TrackKey, only: Option<&SubscriptionId>) {
+        let readers = self.readings.range((key.clone(), SubscriptionId::default())..).map(|(reader, _)| reader);
+        let readers =
+            readers.take_while(|reader| reader.0 == *key).filter(|reader| only.is_none_or(|id| reader.1 == *id));
+        for reader in readers.cloned().collect::<Vec<_>>() {
+            for (resource, reading) in self.readings.remove(&reader).into_iter().flatten() {
+                let Some(keys) = self.by_resource.get_mut(&resource) else { continue };
+                if keys.get_mut(&reading.key).is_some_and(|readers| readers.remove(&reader) && readers.is_empty()) {
+                    keys.remove(&reading.key);
+                }
+            }
+        }
+    }
+
+    fn of(&self, resource: &Resource, states: &[&Object]) -> Vec<Reader> {
+        let Some(object) = states.first().filter(|_| !self.readings.is_empty()) else { return Vec::new() };
+        let resource = resource.to_string();
+        let list = |namespace: &str| ObjectKey { namespace: namespace.into(), name: "".into() };
+        let keys = [object.key.clone(), list(object.namespace()), list("")];
+        let candidates = keys.iter().filter_map(|key| self.by_resource.get(&resource)?.get(key)).flatten();
+        let is_affected = |(read, reading): &(String, Reading)| {
+            *read == resource
+                && keys.contains(&reading.key)
+                && states.iter().any(|state| reading.labels.matches(|key| state.label(key)))
+        };
+        candidates.filter(|reader| self.readings[*reader].iter().any(is_affected)).cloned().collect()
+    }
+}
+
+impl State {
+    pub(super) fn stir_related(
+        &mut self,
+        view: &View,
+        old: Option<&Object>,
+        new: &Object,
+        priority: Priority,
+        writer: Option<Writer<'_>>,
+    ) {
+        let states: Vec<&Object> = [new].into_iter().chain(old).collect();
+        for (name, plugin) in &mut self.plugins {
+            let mut readers = plugin.readers.of(&view.resource, &states);
+            for owner in states.iter().flat_map(|state| &state.owners) {
+                for (key, tracked) in plugin.views_of(&owner.uid) {
+                    let owning = tracked.matched.iter().map(|route| &route.subscription).filter(|subscription| {
+                        subscription
+                            .handler
+                            .iter()
+                            .flat_map(|handler| &handler.owns)
+                            .any(|name| name.covers(&view.resource))
+                    });
+                    readers.extend(owning.map(|subscription| (key.clone(), subscription.id.clone())));
+                }
+            }
+            for (key, id) in readers {
+                let is_own_write = writer.is_some_and(|writer| *writer.plugin == **name && *writer.key == key);
+                if let Some(tracked) = plugin.tracked.get_mut(&key).filter(|_| !is_own_write) {
+                    tracked.inbox.stir(&id);
+                    tracked.inbox.note_cause(new.revision());
+                    self.agenda.wake(name, &key, tracked, priority);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Applies changed subscriptions, and matches the cache against them, so that it never matters
+//! whether an object or its subscription came first.
+
+use super::State;
+use super::matcher::Route;
+use super::queue::Priority;
+use super::tracked::{Presence, TrackKey};
+use crate::data::catalog::View;
+use crate::data::object::Object;
+use crate::declare::handler::Cause;
+use crate::declare::subscription::SubscriptionId;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+impl State {
+    pub(super) fn apply_subscriptions(&mut self, name: &Arc<str>) {
+        let Some(plugin) = self.plugins.get_mut(name) else { return };
+        let (version, stale) = (plugin.version.clone(), std::mem::take(&mut plugin.stale));
+        let mut bound = std::mem::take(&mut plugin.bound);
+        let mut earlier_routes = BTreeMap::new();
+        let mut views = BTreeSet::new();
+        for (id, subscription) in stale {
+            let mut new = subscription.map(|subscription| self.bind(&version, subscription));
+            if let (Some(new), Some(old)) = (&mut new, bound.get(&id)) {
+                if new.is_same_as(old) {
+                    self.release_watches(new);
+                    continue;
+                }
+                new.state = old.state.clone();
+            }
+            let old = bound.remove(&id);
+            old.iter().for_each(|old| self.unbind(old));
+            for route in new.iter().flat_map(|new| &new.routes).filter(|route| route.subscription.handler.is_some()) {
+                self.cache.collections.entry(route.view.clone()).or_default().matcher.add(route);
+            }
+            views.extend(old.iter().chain(&new).flat_map(|bound| &bound.routes).map(|route| route.view.clone()));
+            earlier_routes.insert(id.clone(), old.map(|old| old.routes).unwrap_or_default());
+            bound.extend(new.map(|new| (id, new)));
+        }
+        let Some(plugin) = self.plugins.get_mut(name) else { return };
+        plugin.bound = bound;
+        if earlier_routes.is_empty() {
+            return;
+        }
+        // An entry's subscription may have ended or come back, although no match changes.
+        for (key, tracked) in &mut plugin.tracked {
+            if tracked.entries().iter().any(|id| earlier_routes.contains_key(id)) {
+                tracked.inbox.note_cause(None);
+                self.agenda.wake(name, key, tracked, Priority::Backlog);
+            }
+        }
+        views.iter().for_each(|view| self.rematch(name, view, &earlier_routes));
+    }
+
+    fn rematch(&mut self, name: &Arc<str>, view: &View, earlier_routes: &BTreeMap<SubscriptionId, Vec<Arc<Route>>>) {
+        let (Some(collection), Some(plugin)) = (self.cache.collections.get(view), self.plugins.get(name)) else {
+            return;
+        };
+        let is_served = collection.matcher.serves(name);
+        let mut affected: Vec<(Arc<Object>, Vec<Arc<Route>>)> = Vec::new();
+        for object in collection.in_namespace("") {
+            let mut routes = collection.matcher.matching(object);
+            routes.retain(|route| route.plugin == *name);
+            let is_affected = match plugin.tracked.get(&TrackKey::new(view, object)) {
+                Some(tracked) => {
+                    let is_same = tracked.matched.len() == routes.len()
+                        && tracked.matched.iter().zip(&routes).all(|(a, b)| Arc::ptr_eq(a, b));
+                    !is_same || is_served != (tracked.presence == Presence::Watched)
+                }
+                None => !routes.is_empty() || (is_served && object.is_marked_by(name)),
+            };
+            affected.extend(is_affected.then(|| (object.clone(), routes)));
+        }
+        for (object, routes) in affected {
+            let presence = if is_served { Presence::Watched } else { Presence::Unwatched { is_recent: true } };
+            self.track(name, view, &object, presence, routes.clone(), Priority::Backlog, None);
+            for route in routes.iter().filter(|route| route.subscription.triggers(Cause::Event)) {
+                let earlier = earlier_routes.get(&route.subscription.id);
+                let is_new =
+                    earlier.is_some_and(|routes| !routes.iter().any(|old| old.view == *view && old.matches(&object)));
+                // A watch that has not shown the object yet will do so itself.
+                if is_new && route.watches.iter().any(|id| self.cache.watches[id].has_shown(&object)) {
+                    self.buffer_event(route, "listed", &object, Priority::Backlog);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! A record while it is being worked on: the last written state, and the state to be written.
+//!
+//! What the host remembers writing beats an older or missing annotation. A newer annotation beats
+//! both, except for the changes that are still unwritten.
+
+use super::record::{Record, Unusable};
+use crate::data::digest::Digest;
+use crate::data::json::{is_shallow, merge};
+use crate::data::object::MARK_PREFIX;
+use serde_json::{Value, json};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+/// No new entry or subscription is accepted into a record of this size.
+pub(crate) const RECORD_LIMIT: usize = 64 * 1024;
+/// Inputs beyond this much are stored as digests only.
+const INPUT_BUDGET: usize = 16 * 1024;
+/// Kubernetes' limit on all of an object's annotations.
+const ANNOTATION_LIMIT: usize = 256 * 1024;
+
+/// What is kept of a ledger between passes.
+#[derive(Clone, Default)]
+pub(crate) struct Remembered {
+    pub(crate) written: Option<Arc<str>>,
+    unwritten: Option<Arc<Record>>,
+    /// Inputs that the annotation has no room for, as JSON.
+    inputs: Vec<(Digest, Arc<str>)>,
+}
+
+impl Remembered {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.written.is_none() && self.unwritten.is_none()
+    }
+
+    pub(crate) fn has_unwritten(&self) -> bool {
+        self.unwritten.is_some()
+    }
+}
+
+pub(crate) struct Ledger {
+    /// The annotation's key, and the finalizer.
+    pub(crate) mark: String,
+    written: Record,
+    /// Its `inputs` holds every input known, stored or not.
+    pub(crate) record: Record,
+    /// What is wrong with the annotation on the object.
+    pub(crate) unusable: Option<Unusable>,
+    /// Whether the annotation is behind what was written.
+    rolled_back: bool,
+}
+
+impl Ledger {
+    pub(crate) fn open(plugin: &str, uid: &str, object: &Value, remembered: &Remembered) -> Self {
+        let written = remembered.written.as_ref().and_then(|text| Record::parse(text, uid).ok());
+        let written = written.unwrap_or_else(|| Record::empty(uid));
+        let mut record = remembered.unwritten.as_deref().unwrap_or(&written).clone();
+        let inputs = remembered.inputs.iter();
+        record.inputs.extend(inputs.filter_map(|(digest, text)| Some((*digest, serde_json::from_str(text).ok()?))));
+        let mut ledger =
+            Self { mark: format!("{MARK_PREFIX}{plugin}"), written, record, unusable: None, rolled_back: false };
+        ledger.read(object);
+        ledger
+    }
+
+    /// Takes in the annotation of a newer state of the object.
+    pub(crate) fn read(&mut self, object: &Value) {
+        let text = object["metadata"]["annotations"][&self.mark].as_str();
+        let stored = text.map(|text| Record::parse(text, &self.written.uid)).transpose();
+        self.unusable = None;
+        self.rolled_back = match stored {
+            Ok(Some(stored)) if stored.seq >= self.written.seq => {
+                self.rebase(stored);
+                false
+            }
+            Ok(older) => older.is_some() || !self.written.is_empty(),
+            Err(unusable) => {
+                self.unusable = Some(unusable);
+                !self.written.is_empty()
+            }
+        };
+    }
+
+    fn rebase(&mut self, stored: Record) {
+        let mut merged = stored.clone();
+        carry_over(&self.written.entries, &self.record.entries, &mut merged.entries);
+        carry_over(&self.written.subscriptions, &self.record.subscriptions, &mut merged.subscriptions);
+        merged.children.retain(|place| self.record.children.contains(place) || !self.written.children.contains(place));
+        merged.children.extend(self.record.children.difference(&self.written.children).cloned());
+        merged.inputs.append(&mut self.record.inputs);
+        (self.written, self.record) = (stored, merged);
+    }
+
+    /// Whether a later kopje wrote the record, which must then be left alone.
+    pub(crate) fn is_frozen(&self) -> bool {
+        matches!(self.unusable, Some(Unusable::Newer(_)))
+    }
+
+    pub(crate) fn has_changes(&self) -> bool {
+        !self.is_frozen() && !self.record.says_the_same_as(&self.written)
+    }
+
+    pub(crate) fn is_rolled_back(&self) -> bool {
+        !self.is_frozen() && self.rolled_back
+    }
+
+    pub(crate) fn was_written(&self) -> bool {
+        !self.written.is_empty()
+    }
+
+    /// The size of what cannot be left out.
+    pub(crate) fn size(&mut self) -> usize {
+        let inputs = std::mem::take(&mut self.record.inputs);
+        let size = self.record.to_text().len();
+        self.record.inputs = inputs;
+        size
+    }
+
+    /// Puts the record into the object's annotations, and returns it as it is stored there.
+    pub(crate) fn write_into(&self, object: &mut Value, store_inputs: bool) -> Record {
+        let mut next = Record { seq: self.written.seq + 1, inputs: BTreeMap::new(), ..self.record.clone() };
+        let others =
+            object["metadata"]["annotations"].as_object().into_iter().flatten().filter(|(key, _)| **key != self.mark);
+        let taken: usize = others.map(|(key, value)| key.len() + value.as_str().map_or(0, str::len)).sum();
+        let free = ANNOTATION_LIMIT.saturating_sub(taken + self.mark.len() + next.to_text().len());
+        // Half of what is free stays free, for whoever else annotates the object.
+        let mut room = if store_inputs { INPUT_BUDGET.min(free / 2) } else { 0 };
+        for (digest, input) in self.needed_inputs() {
+            if let Some(left) = room.checked_sub(input.to_string().len() + 48).filter(|_| is_shallow(input)) {
+                room = left;
+                next.inputs.insert(digest, input.clone());
+            }
+        }
+        let text = (!next.is_empty()).then(|| next.to_text());
+        merge(object, &json!({"metadata": {"annotations": {&self.mark: text}}}));
+        next
+    }
+
+    /// Notes that a record from `write_into` has reached the API server, or never has to.
+    pub(crate) fn mark_written(&mut self, written: Record) {
+        self.record.seq = written.seq;
+        self.written = written;
+    }
+
+    fn needed_inputs(&self) -> impl Iterator<Item = (Digest, &Value)> {
+        let finished = self.record.entries.values().filter_map(|entry| Some(entry.finished.as_ref()?.digest));
+        let digests: BTreeSet<Digest> = finished.collect();
+        digests.into_iter().filter_map(|digest| Some((digest, self.record.inputs.get(&digest)?)))
+    }
+
+    /// An emptied record is forgotten, unless the object is `deleting`: its last event then still
+    /// shows the record as it was before the final write.
+    pub(crate) fn close(self, deleting: bool) -> Remembered {
+        let unstored = self.needed_inputs().filter(|(digest, _)| !self.written.inputs.contains_key(digest));
+        let worth_keeping = self.was_written() || (deleting && self.written.seq > 0);
+        Remembered {
+            inputs: unstored.map(|(digest, input)| (digest, input.to_string().into())).collect(),
+            written: worth_keeping.then(|| self.written.to_text().into()),
+            unwritten: self.has_changes().then(|| Arc::new(Record { inputs: self.written.inputs, ..self.record })),
+        }
+    }
+}
+
+/// Repeats on `target` whatever was changed from `before` to `after`.
+fn carry_over<K: Ord + Clone, V: PartialEq + Clone>(
+    before: &BTreeMap<K, V>,
+    after: &BTreeMap<K, V>,
+    target: &mut BTreeMap<K, V>,
+) {
+    target.retain(|key, _| after.contains_key(key) || !before.contains_key(key));
+    let changed = after.iter().filter(|(key, value)| before.get(key) != Some(value));
+    target.extend(changed.map(|(key, value)| (key.clone(), value.clone())));
+}
+
+pub(crate) fn has_finalizer(object: &Value, finalizer: &str) -> bool {
+    object["metadata"]["finalizers"].as_array().is_some_and(|list| list.iter().any(|item| item == finalizer))
+}
+
+/// Adds or removes one finalizer, and leaves the others in their order.
+pub(crate) fn set_finalizer(object: &mut Value, finalizer: &str, present: bool) {
+    if has_finalizer(object, finalizer) == present {
+        return;
+    }
+    let mut list = object["metadata"]["finalizers"].as_array().cloned().unwrap_or_default();
+    list.retain(|item| item != finalizer);
+    list.extend(present.then(|| finalizer.into()));
+    merge(object, &json!({"metadata": {"finalizers": (!list.is_empty()).then_some(list)}}));
+}

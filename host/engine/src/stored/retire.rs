@@ -1,0 +1,80 @@
+//! Finds a plugin's records and finalizers through its footprint, and takes them off.
+
+use super::footprint::Place;
+use super::ledger::{has_finalizer, set_finalizer};
+use crate::data::catalog::{Catalog, View};
+use crate::data::json::{merge, merge_patch};
+use crate::data::object::{MARK_PREFIX, Object, Reference};
+use crate::outside::Outside;
+use crate::request::{self, ApiError, Request, Verb};
+use serde_json::json;
+use std::sync::Arc;
+
+const MOST_CONFLICTS: usize = 10;
+
+/// An object that has a plugin's record or finalizer.
+pub struct Marked {
+    pub(crate) view: View,
+    pub(crate) object: Arc<Object>,
+    mark: String,
+}
+
+impl Marked {
+    /// All that a plugin has marked in one place. A resource that is no longer served has none.
+    pub async fn find(
+        outside: &dyn Outside,
+        catalog: &Catalog,
+        plugin: &str,
+        place: &Place,
+    ) -> Result<Vec<Self>, ApiError> {
+        let Some(view) = catalog.named(&place.resource).map(View::metadata) else { return Ok(Vec::new()) };
+        let mut found = Vec::new();
+        let request = Request::new(Verb::List, &view, &place.namespace, "");
+        let listed = request::list(outside, &request, |object| {
+            if object.is_marked_by(plugin) {
+                found.push(Self {
+                    view: view.clone(),
+                    object: Arc::new(object),
+                    mark: format!("{MARK_PREFIX}{plugin}"),
+                });
+            }
+            Ok(())
+        });
+        match listed.await {
+            Err(error) if error.code != 404 => Err(error),
+            _ => Ok(found),
+        }
+    }
+
+    /// Which object it is.
+    pub fn reference(&self) -> Reference {
+        self.object.reference(&self.view.resource)
+    }
+
+    /// Whether the plugin's finalizer keeps it from being deleted.
+    pub fn has_finalizer(&self) -> bool {
+        self.object.to_value().is_ok_and(|object| has_finalizer(&object, &self.mark))
+    }
+
+    /// Takes the record and the finalizer off, and touches nothing else.
+    pub async fn release(&self, outside: &dyn Outside) -> Result<(), ApiError> {
+        let mut object = self.object.clone();
+        for _ in 0..MOST_CONFLICTS {
+            let before = object.to_value().map_err(ApiError::bad_request)?;
+            let mut after = before.clone();
+            merge(&mut after, &json!({"metadata": {"annotations": {&self.mark: null}}}));
+            set_finalizer(&mut after, &self.mark, false);
+            let Some(patch) = merge_patch(&before, &after) else { return Ok(()) };
+            match outside.send(Request::guarded_patch(&self.view, &object, patch)).await {
+                Err(error) if error.code == 409 => {}
+                Err(error) if error.code != 404 => return Err(error),
+                _ => return Ok(()),
+            }
+            match request::read(outside, &self.view, &object.key).await? {
+                Some(fresh) if fresh.uid == object.uid => object = fresh,
+                _ => return Ok(()),
+            }
+        }
+        Err(ApiError::conflict("the object keeps changing"))
+    }
+}

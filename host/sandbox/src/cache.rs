@@ -1,0 +1,96 @@
+//! Compiled code on disk, keyed by the component's content and the engine's version and settings.
+//!
+//! An entry is copied into memory and checked against its digest before use, never mapped, so a
+//! file that is damaged or overwritten costs a compilation and cannot crash the host.
+
+use crate::LoadError;
+use sha2::{Digest, Sha256};
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+use wasmtime::component::Component;
+
+/// Past this, the entries that were used longest ago are removed.
+const SIZE_LIMIT: u64 = 1 << 30;
+const DIGEST_LENGTH: usize = 32;
+
+pub(crate) struct Cache {
+    dir: PathBuf,
+    engine: wasmtime::Engine,
+    engine_hash: u64,
+}
+
+impl Cache {
+    pub(crate) fn new(dir: &Path, engine: &wasmtime::Engine) -> Self {
+        let mut hasher = DefaultHasher::new();
+        engine.precompile_compatibility_hash().hash(&mut hasher);
+        Self { dir: dir.into(), engine: engine.clone(), engine_hash: hasher.finish() }
+    }
+
+    fn path(&self, wasm: &[u8]) -> PathBuf {
+        self.dir.join(format!("{}-{:016x}.cwasm", hex::encode(Sha256::digest(wasm)), self.engine_hash))
+    }
+
+    pub(crate) async fn read(self: Arc<Self>, wasm: Arc<[u8]>) -> Option<Component> {
+        let read = move || {
+            let path = self.path(&wasm);
+            let entry = fs::read(&path).ok()?;
+            let (digest, code) = entry.split_at_checked(DIGEST_LENGTH)?;
+            let component = (*Sha256::digest(code) == *digest).then(|| self.load(code).ok())??;
+            _ = fs::File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
+            Some(component)
+        };
+        tokio::task::spawn_blocking(read).await.ok()?
+    }
+
+    /// A cache that cannot be written costs time, and nothing else.
+    pub(crate) async fn write(self: Arc<Self>, wasm: Arc<[u8]>, code: Vec<u8>) -> Result<Component, LoadError> {
+        let write = move || {
+            if let Err(error) = self.store(&self.path(&wasm), &code) {
+                tracing::warn!(
+                    "compiled code cannot be kept in {}: {error}; give the host a writable --state-dir",
+                    self.dir.display()
+                );
+            }
+            self.load(&code).map_err(|error| format!("{error:#}"))
+        };
+        let loaded = tokio::task::spawn_blocking(write).await.unwrap_or_else(|error| Err(error.to_string()));
+        loaded.map_err(|why| LoadError::Unavailable(format!("its compiled code cannot be loaded: {why}")))
+    }
+
+    #[expect(unsafe_code, reason = "wasmtime can only load compiled code on trust")]
+    fn load(&self, code: &[u8]) -> wasmtime::Result<Component> {
+        // SAFETY: the bytes come from our own compiler, directly or through a private folder and a
+        // digest check, and wasmtime copies them.
+        unsafe { Component::deserialize(&self.engine, code) }
+    }
+
+    fn store(&self, path: &Path, code: &[u8]) -> io::Result<()> {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)?;
+        let mut file = tempfile::NamedTempFile::new_in(&self.dir)?;
+        file.write_all(&Sha256::digest(code))?;
+        file.write_all(code)?;
+        file.persist(path)?;
+        self.trim()
+    }
+
+    fn trim(&self) -> io::Result<()> {
+        let describe = |entry: fs::DirEntry| {
+            entry.metadata().and_then(|meta| Ok((meta.modified()?, meta.len(), entry.path()))).ok()
+        };
+        let mut entries: Vec<_> = fs::read_dir(&self.dir)?.flatten().filter_map(describe).collect();
+        entries.sort_by(|a, b| b.cmp(a));
+        let mut kept = 0;
+        for (_, size, path) in entries {
+            kept += size;
+            if kept > SIZE_LIMIT {
+                _ = fs::remove_file(path);
+            }
+        }
+        Ok(())
+    }
+}

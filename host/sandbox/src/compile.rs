@@ -1,0 +1,97 @@
+//! Compiles a component, in a child process if there is one to run.
+//!
+//! Wasmtime does not promise to bound a compilation, and the memory of one stays with its process.
+//! The child reads the component on standard input and writes the code to standard output.
+
+use crate::LoadError;
+use rustix::process::{Resource, Rlimit, setrlimit};
+use std::ffi::OsString;
+use std::io::{Read, Write};
+use std::path::PathBuf;
+use std::process::{ExitCode, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::io::AsyncWriteExt;
+
+const TIME_LIMIT: Duration = Duration::from_secs(300);
+const MEMORY_LIMIT: u64 = 4 << 30;
+const INVALID_COMPONENT: u8 = 65;
+/// Address space for one memory, which moves if it outgrows this. The default of 4 GiB saves
+/// bounds checks, but a thousand daemons would then need terabytes.
+const RESERVATION: u64 = 32 << 20;
+
+/// Where components are compiled.
+#[derive(Clone, Debug)]
+pub enum Compiler {
+    /// In a program that, given these arguments, calls [`serve_compilation`].
+    Child(PathBuf, Vec<OsString>),
+    /// In this process, with no limits.
+    InProcess,
+}
+
+pub(crate) fn engine() -> wasmtime::Result<wasmtime::Engine> {
+    let mut config = wasmtime::Config::new();
+    config.epoch_interruption(true).memory_reservation(RESERVATION).memory_reservation_for_growth(RESERVATION);
+    // An image of the initial memory would cost each plugin a descriptor and a second copy of its data.
+    config.memory_guard_size(64 << 10).memory_init_cow(false).wasm_backtrace_max_frames(None);
+    wasmtime::Engine::new(&config)
+}
+
+fn invalid(why: &str) -> LoadError {
+    LoadError::Invalid(format!("the component is damaged or cannot be compiled ({why}); build it again"))
+}
+
+impl Compiler {
+    pub(crate) async fn compile(&self, engine: &wasmtime::Engine, wasm: Arc<[u8]>) -> Result<Vec<u8>, LoadError> {
+        let unavailable =
+            |error: &dyn std::fmt::Display| LoadError::Unavailable(format!("the compiler did not run: {error}"));
+        let Self::Child(program, arguments) = self else {
+            let engine = engine.clone();
+            let compiled = tokio::task::spawn_blocking(move || engine.precompile_component(&wasm)).await;
+            return compiled.map_err(|error| unavailable(&error))?.map_err(|error| invalid(&format!("{error:#}")));
+        };
+        let mut command = tokio::process::Command::new(program);
+        command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+        let mut child = command.spawn().map_err(|error| unavailable(&error))?;
+        let stdin = child.stdin.take();
+        // If this fails the child has died, and its status says why.
+        let feed = async move { stdin?.write_all(&wasm).await.ok() };
+        let (_, output) = tokio::time::timeout(TIME_LIMIT, futures::future::join(feed, child.wait_with_output()))
+            .await
+            .map_err(|_| {
+                LoadError::Invalid(format!("compiling it takes more than {} s; make it smaller", TIME_LIMIT.as_secs()))
+            })?;
+        let output = output.map_err(|error| unavailable(&error))?;
+        let complaint =
+            String::from_utf8_lossy(&output.stderr).split_whitespace().take(60).collect::<Vec<_>>().join(" ");
+        match output.status.code() {
+            Some(0) => Ok(output.stdout),
+            Some(code) if code == i32::from(INVALID_COMPONENT) => Err(invalid(&complaint)),
+            _ => Err(LoadError::Unavailable(format!(
+                "the compiler stopped ({}), perhaps for want of memory: {complaint}",
+                output.status
+            ))),
+        }
+    }
+}
+
+/// The whole of the child process.
+pub fn serve_compilation() -> ExitCode {
+    // Neither is essential: a tighter limit may be in force already, and serving may simply come second.
+    _ = setrlimit(Resource::Data, Rlimit { current: Some(MEMORY_LIMIT), maximum: Some(MEMORY_LIMIT) });
+    _ = rustix::process::nice(10);
+    let compile = || -> std::io::Result<ExitCode> {
+        let mut wasm = Vec::new();
+        std::io::stdin().read_to_end(&mut wasm)?;
+        match engine().map_err(std::io::Error::other)?.precompile_component(&wasm) {
+            Ok(code) => {
+                std::io::stdout().write_all(&code).and_then(|()| std::io::stdout().flush()).map(|()| ExitCode::SUCCESS)
+            }
+            Err(error) => writeln!(std::io::stderr(), "{error:#}").map(|()| ExitCode::from(INVALID_COMPONENT)),
+        }
+    };
+    compile().unwrap_or_else(|error| {
+        eprintln!("{error}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,29 @@
+//! Tells what a file is before any compiler sees it.
+
+use crate::LoadError;
+
+const MAGIC: &[u8] = b"\0asm";
+const CORE_MODULE: &[u8] = &[1, 0, 0, 0];
+
+pub(crate) fn check_component(bytes: &[u8]) -> Result<(), LoadError> {
+    let invalid = |why: &str| Err(LoadError::Invalid(format!("{why}; build the plugin as a cdylib for wasm32-wasip2")));
+    if !MAGIC.starts_with(&bytes[..bytes.len().min(MAGIC.len())]) {
+        return invalid("the file is not WebAssembly");
+    }
+    let (header, mut sections) =
+        bytes.split_at_checked(8).filter(|(_, rest)| !rest.is_empty()).ok_or(LoadError::Incomplete)?;
+    if header.ends_with(CORE_MODULE) {
+        return invalid("the file is a core WebAssembly module, not a component");
+    }
+    while !sections.is_empty() {
+        sections = skip_section(sections).ok_or(LoadError::Incomplete)?;
+    }
+    Ok(())
+}
+
+/// A section is a byte for its kind, its length in LEB128, and that many bytes.
+fn skip_section(bytes: &[u8]) -> Option<&[u8]> {
+    let digits = bytes[1..].iter().take(5).position(|byte| byte & 0x80 == 0)? + 1;
+    let length = bytes[1..=digits].iter().rev().fold(0_usize, |length, byte| length << 7 | usize::from(byte & 0x7f));
+    bytes[1 + digits..].get(length..)
+}

@@ -1,0 +1,87 @@
+//! Compiles plugins and runs their calls within limits. The only user of wasmtime.
+//!
+//! A [`Sandbox`] turns bytes into a [`Program`], which is the engine's [`Guest`](kopje_engine::Guest).
+//! The types generated from the WIT never leave `v1`.
+
+mod cache;
+mod compile;
+mod deadline;
+mod inspect;
+mod instance;
+mod limits;
+mod program;
+mod stdio;
+mod v1;
+
+pub use compile::{Compiler, serve_compilation};
+pub use limits::Limits;
+pub use program::{GuestLog, Program};
+
+use cache::Cache;
+use deadline::Ticker;
+use instance::Host;
+use kopje_engine::Declaration;
+use std::path::Path;
+use std::sync::Arc;
+use wasmtime::component::Linker;
+
+/// Why a file is not a plugin that can run.
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    /// The bytes end too early, as those of a file that is still being written do.
+    #[error("the file is empty or cut short; if it is still being written, it loads once it is whole")]
+    Incomplete,
+    /// Loading the same bytes again cannot help.
+    #[error("{0}")]
+    Invalid(String),
+    /// The machine was short of something, so it may work later.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+/// What all plugins of a host share.
+pub struct Sandbox {
+    linker: Linker<Host>,
+    compiler: Compiler,
+    /// Compiling takes every core and much memory, so few run at once.
+    compilations: tokio::sync::Semaphore,
+    cache: Arc<Cache>,
+    ticker: Arc<Ticker>,
+}
+
+impl Sandbox {
+    /// Compiled code is kept in `cache_dir`, which only the host's own user may be able to write.
+    pub fn new(compiler: Compiler, cache_dir: &Path) -> Result<Self, LoadError> {
+        let unavailable =
+            |error: wasmtime::Error| LoadError::Unavailable(format!("the WebAssembly engine cannot start: {error:#}"));
+        let engine = compile::engine().map_err(unavailable)?;
+        let mut linker = Linker::new(&engine);
+        wasmtime_wasi::p2::add_to_linker_async(&mut linker)
+            .and_then(|()| v1::link(&mut linker))
+            .map_err(unavailable)?;
+        let (cache, ticker) =
+            (Arc::new(Cache::new(cache_dir, &engine)), Ticker::start(&engine).map_err(|e| unavailable(e.into()))?);
+        Ok(Self { linker, compiler, compilations: tokio::sync::Semaphore::new(2), cache, ticker })
+    }
+
+    /// Compiles, links and instantiates a component, and returns it with what its `register` declared.
+    pub async fn load(
+        &self,
+        wasm: Arc<[u8]>,
+        config: String,
+        limits: Limits,
+        log: GuestLog,
+    ) -> Result<(Arc<Program>, Declaration), LoadError> {
+        inspect::check_component(&wasm)?;
+        let component = match self.cache.clone().read(wasm.clone()).await {
+            Some(component) => component,
+            None => {
+                let _turn = self.compilations.acquire().await;
+                let compiled = self.compiler.compile(self.linker.engine(), wasm.clone()).await?;
+                self.cache.clone().write(wasm, compiled).await?
+            }
+        };
+        let template = v1::Template::new(&self.linker, &component).map_err(LoadError::Invalid)?;
+        Program::start(template, self.ticker.clone(), config, limits, log).await
+    }
+}

@@ -1,0 +1,59 @@
+//! The interface `requests`. It only collects; `call.send` has the engine check and send.
+
+use super::bindings::kopje::plugin::requests;
+use crate::instance::Host;
+use kopje_engine::ApiCall;
+use wasmtime::Result;
+use wasmtime::component::Resource;
+
+impl requests::Host for Host {}
+
+impl requests::HostRequest for Host {
+    fn new(&mut self, verb: String, resource: String) -> Result<Resource<ApiCall>> {
+        self.hold(verb.len() + resource.len())?;
+        Ok(self.table.push(ApiCall { verb, resource, ..ApiCall::default() })?)
+    }
+
+    fn namespace(&mut self, request: Resource<ApiCall>, namespace: String) -> Result<()> {
+        self.edit(&request, namespace.len(), |asked| asked.namespace = Some(namespace))
+    }
+
+    fn name(&mut self, request: Resource<ApiCall>, name: String) -> Result<()> {
+        self.edit(&request, name.len(), |asked| asked.name = Some(name))
+    }
+
+    fn subresource(&mut self, request: Resource<ApiCall>, name: String) -> Result<()> {
+        self.edit(&request, name.len(), |asked| asked.subresource = Some(name))
+    }
+
+    fn body(&mut self, request: Resource<ApiCall>, body: String) -> Result<()> {
+        self.edit(&request, body.len(), |asked| asked.body = Some(body))
+    }
+
+    fn labels(&mut self, request: Resource<ApiCall>, selector: String) -> Result<()> {
+        let selector = self.parse(&selector)?;
+        self.edit(&request, 0, |asked| asked.labels.push(selector))
+    }
+
+    fn fields(&mut self, request: Resource<ApiCall>, selector: String) -> Result<()> {
+        self.edit(&request, selector.len(), |asked| asked.fields = Some(selector))
+    }
+
+    fn cached(&mut self, request: Resource<ApiCall>) -> Result<()> {
+        self.edit(&request, 0, |asked| asked.cached = true)
+    }
+
+    fn adopt(&mut self, request: Resource<ApiCall>) -> Result<()> {
+        self.edit(&request, 0, |asked| asked.adopt = true)
+    }
+
+    fn quiet(&mut self, request: Resource<ApiCall>, handlers: Vec<String>) -> Result<()> {
+        self.edit(&request, handlers.iter().map(|id| id.len() + size_of_val(id)).sum(), |asked| {
+            asked.quiet = Some(handlers)
+        })
+    }
+
+    fn drop(&mut self, request: Resource<ApiCall>) -> Result<()> {
+        Ok(self.table.delete(request).map(drop)?)
+    }
+}
