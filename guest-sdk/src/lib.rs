@@ -1,1 +1,94 @@
-//! x
+//! Write a Kubernetes operator as a plugin for kopje.
+//!
+//! ```
+//! use kopje_sdk::{Context, Result, json};
+//!
+//! #[derive(serde::Deserialize)]
+//! struct Widget {
+//!     spec: Spec,
+//! }
+//!
+//! #[derive(serde::Deserialize)]
+//! struct Spec {
+//!     n: i64,
+//! }
+//!
+//! kopje_sdk::resource!(Widget, "widgets.examples.kopje.dev");
+//!
+//! kopje_sdk::plugin!(|on| {
+//!     on.reconcile("echo", echo);
+//! });
+//!
+//! fn echo(widget: &Widget, cx: &Context) -> Result<()> {
+//!     cx.patch().status(json!({"echo": widget.spec.n}));
+//!     Ok(())
+//! }
+//! ```
+//!
+//! Build it as a `cdylib` for `wasm32-wasip2`. [`Registry`] declares handlers, and [`Context`] is
+//! all that one call can see and do. A plugin's memory may vanish between any two calls, so keep
+//! what must last in [`Context::memo`], [`Context::store`] or the cluster.
+
+#[macro_use]
+mod filters;
+
+mod api;
+mod bindings;
+mod child;
+mod context;
+mod error;
+mod function;
+mod guest;
+mod handler;
+mod json;
+mod patch;
+mod registry;
+mod resource;
+mod subscription;
+mod values;
+mod words;
+
+pub use api::Api;
+pub use child::Child;
+pub use context::{Context, Difference};
+pub use error::{Error, Result};
+pub use function::HandlerFn;
+pub use guest::config;
+pub use handler::Handler;
+pub use log::{debug, error, info, warn};
+pub use patch::Patch;
+pub use registry::Registry;
+pub use resource::{Metadata, Reference, Resource};
+pub use serde_json::{Value, json};
+pub use subscription::{FixedSubscription, Subscription};
+pub use values::Values;
+pub use words::{Cause, EventType, StopReason, SubscriptionState};
+
+#[doc(hidden)]
+pub use guest::declare as __declare;
+
+/// Makes the crate a plugin, with the name and version of its Cargo package.
+///
+/// The function declares the handlers on a [`Registry`]. It runs on every new instance and must
+/// always give the same answer, so let it depend on [`config`] alone. It may return a [`Result`].
+///
+/// ```
+/// # use kopje_sdk::{Context, Registry, Result, Value};
+/// kopje_sdk::plugin!(register);
+///
+/// fn register(on: &mut Registry) -> Result<()> {
+///     let config: Value = kopje_sdk::config()?;
+///     on.event("trace", trace).resource(config["resource"].as_str().unwrap_or("pods"));
+///     Ok(())
+/// }
+/// # fn trace(_: &Value, _: &Context) -> Result<()> { Ok(()) }
+/// ```
+#[macro_export]
+macro_rules! plugin {
+    ($register:expr $(,)?) => {
+        #[unsafe(no_mangle)]
+        fn __kopje_register(registry: &mut $crate::Registry) {
+            $crate::__declare(registry, env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"), $register);
+        }
+    };
+}

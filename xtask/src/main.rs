@@ -1,2 +1,45 @@
-//! x
-fn main() {}
+//! `cargo xtask`: builds, demonstrates and tests kopje, and installs what those need.
+
+mod build;
+mod check;
+mod demo;
+mod shell;
+
+use anyhow::Result;
+use clap::Parser;
+
+/// Builds, demonstrates and tests kopje.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Build target/release/kopje, and the example plugins into target/plugins
+    Build {
+        /// Build only the plugins
+        #[arg(long)]
+        plugins: bool,
+    },
+    /// Load, swap and unload a plugin on a throwaway control plane
+    Demo {
+        /// Stay up afterwards, to try things by hand
+        #[arg(long)]
+        keep: bool,
+    },
+    /// Run every check and test
+    Test {
+        /// Run only the tests whose names contain one of these, and no other check
+        filters: Vec<String>,
+    },
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Build { plugins: true } => build::plugins(),
+        Task::Build { plugins: false } => build::plugins().and_then(|()| build::release_host()).map(drop),
+        Task::Demo { keep } => {
+            let binaries = kopje_control_plane::Binaries::find_or_install()?;
+            build::plugins()?;
+            demo::run(&binaries, &build::release_host()?, keep)
+        }
+        Task::Test { filters } => check::run_all(&filters),
+    }
+}

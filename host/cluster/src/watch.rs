@@ -10,11 +10,13 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout};
 
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(200), longest: Duration::from_secs(10) };
-/// Bookmarks are no heartbeat, so a quiet stream proves that it is alive only by ending on time.
-const STREAM_SECONDS: std::ops::Range<u64> = 45..60;
+const STREAM_SECONDS: std::ops::Range<u64> = 1800..3600;
+/// A quiet stream cannot be told from a dead one, so it is replaced; but not before the bookmark
+/// that comes each minute if there is anything to say.
+const SILENT_MILLIS: std::ops::Range<u64> = 62_000..68_000;
 const STREAM_SLACK: Duration = Duration::from_secs(10);
 /// A stream that ends sooner counts as a failure, lest it be reopened in a tight loop.
 const SHORTEST_STREAM: Duration = Duration::from_secs(1);
@@ -148,8 +150,10 @@ impl Watcher<'_> {
         let (opened, lifetime) = (Instant::now(), Duration::from_secs(seconds));
         let mut buffer = Vec::new();
         let ended = loop {
-            let Ok(frame) = timeout_at(opened + lifetime + STREAM_SLACK, body.frame()).await else {
-                break Err(self.client.silence(lifetime + STREAM_SLACK));
+            let Ok(frame) = timeout(Duration::from_millis(fastrand::u64(SILENT_MILLIS)), body.frame()).await else {
+                self.client.renew();
+                self.failures = 0;
+                return Ok(());
             };
             match frame.map(|frame| frame.map(|frame| frame.into_data().unwrap_or_default())) {
                 None => break Ok(()),

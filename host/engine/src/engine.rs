@@ -96,6 +96,11 @@ impl Engine {
         self.update(|state| state.observe(watch, event))
     }
 
+    /// Whether one of the plugin's passes is running, and so may still write.
+    pub fn is_working_for(&self, plugin: &str) -> bool {
+        self.state().agenda.is_busy(plugin)
+    }
+
     /// What the engine holds now.
     pub fn statistics(&self) -> Statistics {
         let state = self.state();

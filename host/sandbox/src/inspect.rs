@@ -3,10 +3,14 @@
 use crate::LoadError;
 
 const MAGIC: &[u8] = b"\0asm";
+const CUSTOM_SECTION: u8 = 0;
 const CORE_MODULE: &[u8] = &[1, 0, 0, 0];
 
 pub(crate) fn check_component(bytes: &[u8]) -> Result<(), LoadError> {
     let invalid = |why: &str| Err(LoadError::Invalid(format!("{why}; build the plugin as a cdylib for wasm32-wasip2")));
+    if bytes.is_empty() {
+        return Err(LoadError::Empty);
+    }
     if !MAGIC.starts_with(&bytes[..bytes.len().min(MAGIC.len())]) {
         return invalid("the file is not WebAssembly");
     }
@@ -19,6 +23,21 @@ pub(crate) fn check_component(bytes: &[u8]) -> Result<(), LoadError> {
         sections = skip_section(sections).ok_or(LoadError::Incomplete)?;
     }
     Ok(())
+}
+
+/// A component without the custom sections at its end, such as names and producers. A file that is
+/// written slowly is a whole plugin before those arrive, and they do not make it another.
+pub fn without_trailer(bytes: &[u8]) -> &[u8] {
+    let mut rest = bytes.get(8..).unwrap_or_default();
+    let mut trailer = rest.len();
+    while let Some(kind) = rest.first() {
+        let Some(after) = skip_section(rest) else { return bytes };
+        if *kind != CUSTOM_SECTION {
+            trailer = after.len();
+        }
+        rest = after;
+    }
+    &bytes[..bytes.len() - trailer]
 }
 
 /// A section is a byte for its kind, its length in LEB128, and that many bytes.

@@ -14,6 +14,7 @@ mod stdio;
 mod v1;
 
 pub use compile::{Compiler, serve_compilation};
+pub use inspect::without_trailer;
 pub use limits::Limits;
 pub use program::{GuestLog, Program};
 
@@ -28,8 +29,11 @@ use wasmtime::component::Linker;
 /// Why a file is not a plugin that can run.
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
+    /// There are no bytes at all.
+    #[error("the file is empty; copy the plugin again")]
+    Empty,
     /// The bytes end too early, as those of a file that is still being written do.
-    #[error("the file is empty or cut short; if it is still being written, it loads once it is whole")]
+    #[error("the file is truncated; if it is still being written it loads once it is whole, and otherwise copy it again")]
     Incomplete,
     /// Loading the same bytes again cannot help.
     #[error("{0}")]

@@ -118,6 +118,12 @@ impl Call {
         answered.await.map_err(|_| refusal())?
     }
 
+    /// A name for a child that is unique to this owner and suffix, and valid for any resource.
+    pub fn child_name(&self, suffix: &str) -> String {
+        let owner = self.of.object.as_ref().map_or(&*self.version.name, |object| object.name());
+        child_name(owner, suffix)
+    }
+
     /// Declares a child, to be applied if the call succeeds. With `replace`, it is deleted and made
     /// again when it cannot be updated.
     pub fn declare_child(&self, resource: &str, json: &str, replace: bool) -> Result<(), ApiError> {
@@ -149,5 +155,30 @@ impl Call {
         let distant = self.adopt(&mut body, &resource, &key.namespace)?;
         self.output().children.push(Child { resource, key, body, distant, replace });
         Ok(())
+    }
+}
+
+/// Children are found again by their names, so this never changes.
+fn child_name(owner: &str, suffix: &str) -> String {
+    let name = if suffix.is_empty() { owner.to_owned() } else { format!("{owner}-{suffix}") };
+    if crate::is_dns_label(&name) {
+        return name;
+    }
+    let mended: String = name.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' }).take(52).collect();
+    let digest = crate::data::digest::Digest::of(&[&name]).to_string();
+    format!("{}-{}", mended.trim_end_matches('-'), &digest[..10]).trim_start_matches('-').into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::child_name;
+
+    #[test]
+    fn a_child_name_is_valid_and_stays_unique_when_it_is_cut() {
+        assert_eq!(child_name("web", "0"), "web-0");
+        let long = "x".repeat(253);
+        let names = [child_name(&long, "0"), child_name(&long, "1"), child_name("a.b", ""), child_name("", "É")];
+        assert!(names.iter().all(|name| crate::is_dns_label(name)), "{names:?}");
+        assert_ne!(names[0], names[1]);
     }
 }

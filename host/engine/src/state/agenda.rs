@@ -56,6 +56,10 @@ impl Agenda {
         self.queue.pop(|plugin| count(plugin) < if is_full { 1 } else { per_plugin })
     }
 
+    pub(crate) fn is_busy(&self, plugin: &str) -> bool {
+        self.running.contains_key(plugin)
+    }
+
     pub(crate) fn is_running(&self, plugin: &str, uid: &str) -> bool {
         self.running.get(plugin).is_some_and(|uids| uids.contains(uid))
     }

@@ -9,16 +9,28 @@ use serde_json::{Value, json};
 
 /// The names under which a kopf operator kept its state.
 #[derive(Clone, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(deny_unknown_fields)]
 pub struct KopfTakeover {
+    #[serde(rename = "from")]
+    _framework: Framework,
+    #[serde(default = "default_prefix")]
     prefix: String,
+    #[serde(default = "default_finalizer")]
     finalizer: String,
 }
 
-impl Default for KopfTakeover {
-    fn default() -> Self {
-        Self { prefix: "kopf.zalando.org".into(), finalizer: "kopf.zalando.org/KopfFinalizerMarker".into() }
-    }
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Framework {
+    Kopf,
+}
+
+fn default_prefix() -> String {
+    "kopf.zalando.org".into()
+}
+
+fn default_finalizer() -> String {
+    "kopf.zalando.org/KopfFinalizerMarker".into()
 }
 
 impl KopfTakeover {

@@ -28,9 +28,7 @@ pub(crate) struct Remembered {
 }
 
 impl Remembered {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.written.is_none() && self.unwritten.is_none()
-    }
+    
 
     pub(crate) fn has_unwritten(&self) -> bool {
         self.unwritten.is_some()

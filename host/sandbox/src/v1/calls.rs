@@ -177,6 +177,10 @@ impl calls::HostCall for Host {
         self.answer(result)
     }
 
+    fn child_name(&mut self, _: Resource<calls::Call>, suffix: String) -> Result<String> {
+        Ok(self.call()?.child_name(&suffix))
+    }
+
     fn subscribe(
         &mut self,
         _: Resource<calls::Call>,

@@ -52,7 +52,7 @@ impl Template {
         match exports.find_map(|name| name.strip_prefix(GUEST_INTERFACE)) {
             None => {
                 return Err(format!(
-                    "the component is not a kopje plugin, since it does not export {GUEST_INTERFACE}1; build it with a kopje SDK"
+                    "the component is not a kopje plugin, since it does not export {GUEST_INTERFACE}1; build it with a kopje SDK, and copy all of it"
                 ));
             }
             Some(version) if !version.starts_with("1.") => {

@@ -1,0 +1,65 @@
+//! Declared children.
+
+use crate::{Context, Error, Result, json};
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+/// A child being declared, by [`Context::child`].
+#[must_use = "a child is declared only by `declare`"]
+pub struct Child<'a> {
+    cx: &'a Context<'a>,
+    resource: String,
+    metadata: Map<String, Value>,
+    labels: Map<String, Value>,
+    inherits_labels: bool,
+    replace: bool,
+}
+
+impl<'a> Child<'a> {
+    pub(crate) fn new(cx: &'a Context, resource: &str, name: &str) -> Self {
+        let metadata = Map::from_iter([("name".into(), name.into())]);
+        Self { cx, resource: resource.into(), metadata, labels: Map::new(), inherits_labels: false, replace: false }
+    }
+
+    /// Puts it into another namespace than its owner's. The owner then gets a finalizer, and deletes it first.
+    pub fn namespace(mut self, namespace: &str) -> Self {
+        self.metadata.insert("namespace".into(), namespace.into());
+        self
+    }
+
+    /// Gives it a label.
+    pub fn label(mut self, key: &str, value: &str) -> Self {
+        self.labels.insert(key.into(), value.into());
+        self
+    }
+
+    /// Gives it those of its owner's labels that it does not have itself.
+    pub fn inherit_labels(self) -> Self {
+        Self { inherits_labels: true, ..self }
+    }
+
+    /// Has it deleted and made again when it differs in a field that cannot change.
+    pub fn replaceable(self) -> Self {
+        Self { replace: true, ..self }
+    }
+
+    /// Declares it with this content, which needs no `apiVersion`, `kind` or `metadata`.
+    pub fn declare(self, content: impl Serialize) -> Result<()> {
+        let mut child: Map<String, Value> = json::read("a child", &json::write(content))?;
+        let mut metadata = take_map(&mut child, "metadata");
+        let mut labels = Map::new();
+        if self.inherits_labels {
+            labels = take_map(&mut take_map(&mut self.cx.object()?, "metadata"), "labels");
+            // These tie the owner to its own owner.
+            labels.retain(|key, _| !key.starts_with("child.kopje.dev/"));
+        }
+        labels.extend(take_map(&mut metadata, "labels").into_iter().chain(self.labels));
+        metadata.extend(self.metadata.into_iter().chain((!labels.is_empty()).then(|| ("labels".into(), labels.into()))));
+        child.insert("metadata".into(), metadata.into());
+        self.cx.call.child(&self.resource, &json::write(child), self.replace).map_err(Error::refused)
+    }
+}
+
+fn take_map(from: &mut Map<String, Value>, key: &str) -> Map<String, Value> {
+    if let Some(Value::Object(map)) = from.remove(key) { map } else { Map::new() }
+}

@@ -1,0 +1,143 @@
+//! What a plugin declares when it loads.
+
+use crate::guest::Code;
+use crate::handler::Declared;
+use crate::{FixedSubscription, Handler, HandlerFn, bindings};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+/// Takes a plugin's handlers, which run in the order in which they are added.
+///
+/// Records on objects carry a handler's id, so keep it from one version to the next, or name the
+/// old one in [`Handler::formerly`]. A mistake is reported when the plugin loads.
+pub struct Registry<'a> {
+    pub(crate) raw: &'a bindings::Registry,
+    handlers: Vec<Declared>,
+    /// By handler and key.
+    subscriptions: Vec<(String, String, bindings::Subscription)>,
+}
+
+impl<'a> Registry<'a> {
+    pub(crate) fn new(raw: &'a bindings::Registry) -> Self {
+        Self { raw, handlers: Vec::new(), subscriptions: Vec::new() }
+    }
+
+    /// Replaces the Cargo package's name as the plugin's. Records and finalizers carry it.
+    pub fn name(&mut self, name: &str) -> &mut Self {
+        self.raw.name(name);
+        self
+    }
+
+    /// Replaces the Cargo package's version in the log.
+    pub fn version(&mut self, version: &str) -> &mut Self {
+        self.raw.version(version);
+        self
+    }
+
+    /// Asks for a right beyond watching and patching the handlers' resources. The resource may end
+    /// in `/subresource`, and the verbs are RBAC's.
+    pub fn needs<'v>(&mut self, resource: &str, verbs: impl IntoIterator<Item = &'v str>) -> &mut Self {
+        self.raw.needs(resource, &verbs.into_iter().map(Into::into).collect::<Vec<_>>());
+        self
+    }
+
+    /// Removes the entries, and releases the finalizer, of a handler that no longer exists.
+    pub fn retired(&mut self, id: &str) -> &mut Self {
+        self.raw.retired(id);
+        self
+    }
+
+    /// Runs when the object, a child or an object that it read changes; at start; and after a swap.
+    pub fn reconcile<Form>(&mut self, id: &str, function: impl HandlerFn<Form>) -> Handler<'_> {
+        self.add(id, "reconcile", function)
+    }
+
+    /// Runs for each watch event, in order, with no retries.
+    pub fn event<Form>(&mut self, id: &str, function: impl HandlerFn<Form>) -> Handler<'_> {
+        self.add(id, "event", function)
+    }
+
+    /// Runs once when an object first matches, whether it is new or not. Retries survive a restart.
+    pub fn create<Form>(&mut self, id: &str, function: impl HandlerFn<Form>) -> Handler<'_> {
+        self.add(id, "create", function)
+    }
+
+    /// Runs when the object differs from what this handler last finished. Retries survive a restart.
+    pub fn update<Form>(&mut self, id: &str, function: impl HandlerFn<Form>) -> Handler<'_> {
+        self.add(id, "update", function)
+    }
+
+    /// Runs when the object is being deleted, which a finalizer holds up until this has succeeded.
+    pub fn delete<Form>(&mut self, id: &str, function: impl HandlerFn<Form>) -> Handler<'_> {
+        self.add(id, "delete", function)
+    }
+
+    /// Runs when an object lives on but no longer matches, or its subscription ends.
+    pub fn leave<Form>(&mut self, id: &str, function: impl HandlerFn<Form>) -> Handler<'_> {
+        self.add(id, "leave", function)
+    }
+
+    /// Runs once in each process, for an object that was handled before it.
+    pub fn resume<Form>(&mut self, id: &str, function: impl HandlerFn<Form>) -> Handler<'_> {
+        self.add(id, "resume", function)
+    }
+
+    /// Runs again and again, for each object or, with no resource, for the plugin. Give it an
+    /// [`interval`](Handler::interval), a [`cron`](Handler::cron) pattern or an [`idle`](Handler::idle) time.
+    pub fn timer<Form>(&mut self, id: &str, function: impl HandlerFn<Form>) -> Handler<'_> {
+        self.add(id, "timer", function)
+    }
+
+    /// A timer with this interval.
+    pub fn every<Form>(&mut self, interval: Duration, id: &str, function: impl HandlerFn<Form>) -> Handler<'_> {
+        self.timer(id, function).interval(interval)
+    }
+
+    /// One long call, for each object or, with no resource, for the plugin. It should return once
+    /// [`Context::sleep`](crate::Context::sleep) gives false.
+    pub fn daemon<Form>(&mut self, id: &str, function: impl HandlerFn<Form>) -> Handler<'_> {
+        self.add(id, "daemon", function)
+    }
+
+    /// Feeds the index of this id, through [`Context::add_row`](crate::Context::add_row).
+    pub fn index<Form>(&mut self, id: &str, function: impl HandlerFn<Form>) -> Handler<'_> {
+        self.add(id, "index", function)
+    }
+
+    /// Runs before this version takes over. If it fails, the old one keeps serving.
+    pub fn startup(&mut self, id: &str, function: impl Fn(&crate::Context) -> crate::Result + 'static) -> Handler<'_> {
+        self.add(id, "startup", function).unsubscribed()
+    }
+
+    /// Runs after this version's last call, at a swap, an unload or a clean stop.
+    pub fn cleanup(&mut self, id: &str, function: impl Fn(&crate::Context) -> crate::Result + 'static) -> Handler<'_> {
+        self.add(id, "cleanup", function).unsubscribed()
+    }
+
+    /// Points a handler at further objects. The key tells its subscriptions apart.
+    pub fn subscribe(&mut self, key: &str, handler: &str) -> FixedSubscription<'_> {
+        FixedSubscription(&self.subscriptions.push_mut((handler.into(), key.into(), bindings::Subscription::new(handler))).2)
+    }
+
+    /// Watches a resource only for [cached](crate::Api::cached) reads.
+    pub fn cache(&mut self, resource: &str) -> FixedSubscription<'_> {
+        let key = format!("{resource} {}", self.subscriptions.len());
+        self.subscribe(&key, "").resource(resource)
+    }
+
+    fn add<Form, F: HandlerFn<Form>>(&mut self, id: &str, trigger: &str, function: F) -> Handler<'_> {
+        let code = Code { run: Box::new(move |cx| function.call(cx)), predicate: None };
+        Handler(self.handlers.push_mut(Declared::new(self.raw, id, F::resource(), code))).and(trigger)
+    }
+
+    pub(crate) fn finish(self) -> BTreeMap<String, Code> {
+        let handlers: BTreeMap<_, _> = self.handlers.into_iter().map(|handler| handler.finish(self.raw)).collect();
+        for (handler, key, subscription) in self.subscriptions {
+            if handlers.get(&handler).is_some_and(|code| code.predicate.is_some()) {
+                subscription.predicate();
+            }
+            self.raw.subscribe(&key, subscription);
+        }
+        handlers
+    }
+}

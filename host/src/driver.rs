@@ -1,0 +1,69 @@
+//! Carries out the engine's effects, and wakes it on time.
+
+use crate::world::World;
+use jiff::Timestamp;
+use kopje_cluster::WatchSink;
+use kopje_engine::{Effect, Engine, Object, WatchEvent, WatchId};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::task::{JoinError, JoinSet};
+
+/// The engine's times are wall-clock ones, and that clock may jump.
+const LONGEST_SLEEP: Duration = Duration::from_secs(10);
+
+struct Sink {
+    engine: Engine,
+    world: Arc<World>,
+    id: WatchId,
+}
+
+impl WatchSink for Sink {
+    fn observe(&self, event: WatchEvent) -> Vec<Arc<Object>> {
+        self.engine.observe(self.id, event)
+    }
+
+    fn doubt_discovery(&self) {
+        drop(self.world.rediscovery.ask());
+    }
+}
+
+/// Ends only if a task panics: a host that has lost a watch or a pass must not look healthy.
+pub(crate) async fn drive(engine: Engine, world: Arc<World>) -> JoinError {
+    let (mut tasks, mut watches) = (JoinSet::new(), HashMap::new());
+    loop {
+        let (effects, next) = engine.poll();
+        for effect in effects {
+            match effect {
+                Effect::Run(future) => drop(tasks.spawn(future)),
+                Effect::OpenWatch(id, key) => {
+                    tracing::debug!("opening a watch on {key}");
+                    let sink = Sink { engine: engine.clone(), world: world.clone(), id };
+                    watches.insert(id, (tasks.spawn(kopje_cluster::watch(world.client.clone(), key.clone(), sink)), key));
+                }
+                Effect::CloseWatch(id) => {
+                    if let Some((task, key)) = watches.remove(&id) {
+                        tracing::debug!("closing the watch on {key}");
+                        task.abort();
+                    }
+                }
+            }
+        }
+        let wait = next.map_or(LONGEST_SLEEP, |next| next.duration_since(Timestamp::now()).try_into().unwrap_or_default());
+        tokio::select! {
+            () = world.news.notified() => {}
+            () = tokio::time::sleep(wait.min(LONGEST_SLEEP)) => {}
+            error = next_panic(&mut tasks) => return error,
+        }
+    }
+}
+
+async fn next_panic(tasks: &mut JoinSet<()>) -> JoinError {
+    loop {
+        match tasks.join_next().await {
+            Some(Err(error)) if error.is_panic() => return error,
+            Some(_) => {}
+            None => std::future::pending().await,
+        }
+    }
+}

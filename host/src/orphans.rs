@@ -1,0 +1,73 @@
+//! What a plugin that is not loaded has left on objects: finding it, reporting it, and taking it off.
+
+use crate::world::World;
+use futures::{StreamExt, stream};
+use kopje_engine::{Catalog, Marked};
+
+const RELEASES_AT_ONCE: usize = 8;
+const EXAMPLES: usize = 3;
+
+pub(crate) struct Orphans<'a> {
+    world: &'a World,
+    plugin: &'a str,
+    pub(crate) marked: Vec<Marked>,
+    /// Why some places could not be searched, or some objects released.
+    pub(crate) failures: Vec<String>,
+    pub(crate) has_footprint: bool,
+}
+
+impl<'a> Orphans<'a> {
+    pub(crate) async fn find(world: &'a World, catalog: &Catalog, plugin: &'a str) -> Result<Self, String> {
+        let places = world.footprints.read(plugin).await?.places;
+        let mut orphans = Self { world, plugin, marked: Vec::new(), failures: Vec::new(), has_footprint: !places.is_empty() };
+        for place in &places {
+            match Marked::find(world, catalog, plugin, place).await {
+                Ok(found) => orphans.marked.extend(found),
+                Err(error) => orphans.failures.push(format!("{place} cannot be searched: {error}")),
+            }
+        }
+        Ok(orphans)
+    }
+
+    /// Keeps in `marked` those that were released. The footprint goes only when nothing has failed.
+    pub(crate) async fn release(&mut self) {
+        let world = self.world;
+        let releases = std::mem::take(&mut self.marked).into_iter().map(|marked| async move {
+            let result = marked.release(world).await;
+            (marked, result)
+        });
+        for (marked, result) in stream::iter(releases.collect::<Vec<_>>()).buffered(RELEASES_AT_ONCE).collect::<Vec<_>>().await {
+            match result {
+                Ok(()) => self.marked.push(marked),
+                Err(error) => self.failures.push(format!("{} cannot be released: {error}", marked.reference())),
+            }
+        }
+        if self.failures.is_empty() {
+            self.failures.extend(world.footprints.remove(self.plugin).await.err());
+        }
+    }
+}
+
+/// Logs the finalizers that the plugin has left, or with `release` takes them off.
+pub(crate) async fn settle(world: &World, catalog: &Catalog, plugin: &str, release: bool) {
+    let mut orphans = match Orphans::find(world, catalog, plugin).await {
+        Ok(orphans) => orphans,
+        Err(why) => return tracing::warn!(plugin = %plugin, "its finalizers cannot be looked for: {why}"),
+    };
+    let held: Vec<String> = orphans.marked.iter().filter(|m| m.has_finalizer()).map(|m| m.reference().to_string()).collect();
+    if release {
+        orphans.release().await;
+        tracing::info!(plugin = %plugin, "released {} objects, as onUnload asks", orphans.marked.len());
+    } else if !held.is_empty() {
+        tracing::warn!(
+            plugin = %plugin,
+            "the finalizer kopje.dev/{plugin} is orphaned on {} objects, such as {}: this host has no such plugin, \
+             so it cannot finish deleting them; load the plugin, or run `kopje retire {plugin}`",
+            held.len(),
+            held[..held.len().min(EXAMPLES)].join(", ")
+        );
+    }
+    for failure in orphans.failures.iter().take(EXAMPLES) {
+        tracing::warn!(plugin = %plugin, "{failure}; `kopje retire {plugin} --dry-run` shows what is left");
+    }
+}

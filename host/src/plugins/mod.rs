@@ -1,0 +1,121 @@
+//! The plugin directory: from its files to loads, swaps and unloads.
+//!
+//! `scan` lists the files. Each NAME.wasm has a `slot`, a task that reads its `source`, makes a
+//! `candidate` of it and brings that to the `seat` of the name that it declares. Any failure on that
+//! way leaves the seat as it was.
+
+mod candidate;
+mod last_good;
+mod scan;
+mod seat;
+mod settings;
+mod slot;
+mod source;
+
+use crate::world::World;
+use kopje_engine::{Engine, StopReason};
+use kopje_sandbox::Sandbox;
+use last_good::LastGood;
+use scan::{Listing, Scanner};
+use seat::Seats;
+use slot::Slot;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+use tokio::sync::watch;
+use tokio::task::{JoinError, JoinSet};
+use tokio_util::task::TaskTracker;
+
+pub(crate) struct Plugins {
+    engine: Engine,
+    world: Arc<World>,
+    sandbox: Sandbox,
+    last_good: LastGood,
+    listing: watch::Sender<Listing>,
+    seats: Seats,
+    /// How many slots are between reading a file and knowing what becomes of it.
+    loading: watch::Sender<usize>,
+    /// The versions that are finishing their calls, and their `cleanup`.
+    departures: TaskTracker,
+}
+
+/// Counts as one in `loading` for as long as it lives.
+struct Loading(watch::Sender<usize>);
+
+impl Drop for Loading {
+    fn drop(&mut self) {
+        self.0.send_modify(|count| *count -= 1);
+    }
+}
+
+impl Plugins {
+    pub(crate) fn new(engine: Engine, world: Arc<World>, sandbox: Sandbox, last_good: PathBuf) -> Arc<Self> {
+        let (listing, seats, loading, departures) = Default::default();
+        Arc::new(Self { engine, world, sandbox, last_good: LastGood::new(last_good), listing, seats, loading, departures })
+    }
+
+    fn begin_loading(&self) -> Loading {
+        self.loading.send_modify(|count| *count += 1);
+        Loading(self.loading.clone())
+    }
+
+    async fn loads_settled(&self) {
+        _ = self.loading.subscribe().wait_for(|count| *count == 0).await;
+    }
+
+    /// Ends only if a task panics. Dropping it stops all loading, and leaves the plugins running.
+    pub(crate) async fn follow(self: &Arc<Self>, dir: PathBuf) -> JoinError {
+        let mut scanner = Scanner::new(dir.clone());
+        let first = scanner.scan().await;
+        if first.is_empty() {
+            tracing::info!("there is no plugin in {} yet; copy a NAME.wasm there", dir.display());
+        }
+        let mut remembered = self.last_good.take_stock(first.keys().cloned().collect()).await;
+        // Of two files that declare one name, the one that ran before the restart keeps it.
+        for (stem, header) in &remembered {
+            self.seats.of(&header.name).lock().await.reserve(stem);
+        }
+        self.listing.send_replace(first);
+        let (mut tasks, mut followed) = (JoinSet::new(), BTreeSet::new());
+        let mut report = Some(self.clone().report_orphans());
+        let mut scan = Box::pin(scanner.into_next());
+        loop {
+            for stem in self.listing.borrow().keys().filter(|stem| followed.insert((*stem).clone())) {
+                let slot = Slot::new(self.clone(), &dir, stem, remembered.remove(stem));
+                tasks.spawn(slot.follow(self.begin_loading()));
+            }
+            report.take().map(|report| tasks.spawn(report));
+            tokio::select! {
+                (scanner, listing) = &mut scan => {
+                    self.listing.send_if_modified(|known| std::mem::replace(known, listing) != *known);
+                    scan.set(scanner.into_next());
+                }
+                Some(ended) = tasks.join_next() => match ended {
+                    Ok(stem) => drop(followed.remove(&stem)),
+                    Err(panic) => return panic,
+                },
+            }
+        }
+    }
+
+    /// Returns an empty stem, which no slot has.
+    async fn report_orphans(self: Arc<Self>) -> String {
+        self.loads_settled().await;
+        for name in self.world.footprints.plugins().await {
+            if !self.seats.of(&name).lock().await.is_running() {
+                crate::orphans::settle(&self.world, &self.engine.catalog(), &name, false).await;
+            }
+        }
+        String::new()
+    }
+
+    /// Resolves when every call has ended, what it decided is committed, and `cleanup` has run.
+    pub(crate) async fn stop(self: &Arc<Self>) {
+        for seat in self.seats.all() {
+            let plugins = self.clone();
+            self.departures.spawn(async move { seat.lock().await.empty(&plugins, StopReason::Shutdown).await });
+        }
+        self.departures.close();
+        self.departures.wait().await;
+    }
+}

@@ -1,0 +1,206 @@
+//! Follows one NAME.wasm and its YAML, for as long as either is in the directory.
+
+use super::candidate::Candidate;
+use super::last_good::Header;
+use super::scan::{File, Files, Listing};
+use super::source::{Failure, Outlook, Source};
+use super::{Loading, Plugins};
+use crate::state_dir::blocking;
+use kopje_engine::{Backoff, StopReason};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+/// For delete-then-copy.
+const UNLOAD_GRACE: Duration = Duration::from_secs(2);
+/// The plugin may be on its way back under another file name, which is then a swap.
+const LONGEST_HANDOVER: Duration = Duration::from_secs(30);
+/// A failure that mends itself this soon was a file caught in the middle of being replaced.
+const PATIENCE: Duration = Duration::from_millis(500);
+const RETRY: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(30) };
+
+pub(super) struct Slot {
+    plugins: Arc<Plugins>,
+    dir: PathBuf,
+    stem: String,
+    listing: watch::Receiver<Listing>,
+    held: Option<Held>,
+    /// What was last reported, and for which build.
+    reported: Option<(Failure, Option<String>)>,
+}
+
+/// The seat that this file took last. Another may have taken it over since.
+struct Held {
+    name: String,
+    had_yaml: bool,
+}
+
+impl Slot {
+    pub(super) fn new(plugins: Arc<Plugins>, dir: &Path, stem: &str, before_restart: Option<Header>) -> Self {
+        let held = before_restart.map(|header| Held { name: header.name, had_yaml: header.yaml.is_some() });
+        Self { listing: plugins.listing.subscribe(), plugins, dir: dir.into(), stem: stem.into(), held, reported: None }
+    }
+
+    /// Returns its stem, once no file has it and its plugin is unloaded.
+    pub(super) async fn follow(mut self, first_load: Loading) -> String {
+        let mut first_load = Some(first_load);
+        loop {
+            let files = self.listing.borrow_and_update().get(&self.stem).cloned().unwrap_or_default();
+            match &files.wasm {
+                Some(wasm) => self.serve(wasm, &files, first_load.take()).await,
+                None => {
+                    drop(first_load.take());
+                    if self.unload_unless_changed(&files).await && files.yaml.is_empty() {
+                        return self.stem;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Resolves when this slot's files differ from these.
+    fn changed(&self, files: &Files) -> impl Future<Output = ()> + use<> {
+        let (mut listing, stem, files) = (self.listing.clone(), self.stem.clone(), files.clone());
+        async move { _ = listing.wait_for(|listing| *listing.get(&stem).unwrap_or(&Files::default()) != files).await }
+    }
+
+    /// Loads the files, again and again if that may help, and returns when they have changed.
+    async fn serve(&mut self, wasm: &File, files: &Files, mut loading: Option<Loading>) {
+        for failures in 1.. {
+            let attempt = loading.take().unwrap_or_else(|| self.plugins.begin_loading());
+            let source = read(wasm, &files.yaml).await;
+            let build = source.as_ref().ok().map(|source| source.build.clone());
+            let result = match source {
+                Ok(source) => self.load(source, files).await,
+                Err(failure) => Err(failure),
+            };
+            let Err(failure) = result else {
+                self.reported = None;
+                break;
+            };
+            self.fall_back().await;
+            drop(attempt);
+            if timeout(PATIENCE, self.changed(files)).await.is_ok() {
+                return;
+            }
+            self.report(&failure, build).await;
+            if failure.outlook != Outlook::Passing {
+                break;
+            }
+            // Another file's going may be what it waits for.
+            _ = timeout(RETRY.delay(failures, fastrand::f64()), self.listing.changed()).await;
+            if self.listing.borrow().get(&self.stem) != Some(files) {
+                return;
+            }
+        }
+        self.changed(files).await;
+    }
+
+    /// The version that runs from this file.
+    async fn running(&self) -> Option<Candidate> {
+        self.plugins.seats.of(&self.held.as_ref()?.name).lock().await.running_from(&self.stem).cloned()
+    }
+
+    async fn load(&mut self, source: Source, files: &Files) -> Result<(), Failure> {
+        let running = self.running().await.map(|running| running.build);
+        if running.as_ref() == Some(&source.build) {
+            return Ok(());
+        }
+        let yaml = files.yaml.first().map_or_else(|| format!("{}.yaml", self.stem), |file| file.name.clone());
+        if source.yaml.is_none() && self.held.as_ref().is_some_and(|held| held.had_yaml) {
+            let why = "it has vanished, and the plugin could have wider rights without it; restore it, or leave it empty";
+            return Err(Failure::new(Outlook::Lasting, why).in_yaml(&yaml));
+        }
+        // A CRD that came just before its plugin should be known. A swap cannot wait for that.
+        let discovered = self.plugins.world.rediscovery.ask();
+        let candidate = tokio::select! {
+            candidate = Candidate::prepare(&self.plugins.sandbox, &source, format!("{}.wasm", self.stem), &yaml) => candidate?,
+            () = self.superseded(files, &source.build) => return Err(Failure::new(Outlook::Unfinished, "it has changed")),
+        };
+        if running.is_none() {
+            _ = timeout(PATIENCE, discovered).await;
+        }
+        let name = candidate.version.name().to_owned();
+        self.plugins.seats.of(&name).lock().await.take(&self.plugins, &self.stem, candidate).await?;
+        let before = self.held.replace(Held { name: name.clone(), had_yaml: source.yaml.is_some() });
+        self.plugins.last_good.keep(&self.stem, &name, source).await;
+        self.leave(before.filter(|before| before.name != name)).await;
+        Ok(())
+    }
+
+    /// Resolves when the files hold something else, so that a slow compilation cannot hold up its fix.
+    async fn superseded(&self, files: &Files, build: &str) {
+        let mut files = files.clone();
+        loop {
+            self.changed(&files).await;
+            files = self.listing.borrow().get(&self.stem).cloned().unwrap_or_default();
+            let Some(wasm) = &files.wasm else { return };
+            if !read(wasm, &files.yaml).await.is_ok_and(|source| source.build == build) {
+                return;
+            }
+        }
+    }
+
+    /// After a restart, brings back the version that ran before it.
+    async fn fall_back(&mut self) {
+        if self.held.is_none() || self.running().await.is_some() {
+            return;
+        }
+        let Some(source) = self.plugins.last_good.read(&self.stem).await else { return };
+        if let Ok(candidate) = Candidate::prepare(&self.plugins.sandbox, &source, format!("{}.wasm", self.stem), "").await {
+            _ = self.plugins.seats.of(candidate.version.name()).lock().await.take(&self.plugins, &self.stem, candidate).await;
+        }
+    }
+
+    async fn report(&mut self, failure: &Failure, build: Option<String>) {
+        let news = (failure.clone(), build.filter(|_| failure.outlook != Outlook::Unfinished));
+        if self.reported.replace(news.clone()) == Some(news) {
+            return;
+        }
+        let file = self.dir.join(failure.yaml.clone().unwrap_or_else(|| format!("{}.wasm", self.stem)));
+        let (file, why) = (file.display(), &failure.message);
+        match self.running().await.map(|running| running.version) {
+            Some(old) => {
+                tracing::error!(plugin = %old.name(), version = %old.label(), "{file} is refused, and the old version keeps serving: {why}");
+            }
+            None => tracing::error!("{file} is not loaded: {why}"),
+        }
+    }
+
+    /// Returns whether the component stayed away.
+    async fn unload_unless_changed(&mut self, files: &Files) -> bool {
+        let grace = async {
+            sleep(UNLOAD_GRACE).await;
+            _ = timeout(LONGEST_HANDOVER, self.plugins.loads_settled()).await;
+        };
+        tokio::select! {
+            () = grace => {}
+            () = self.changed(files) => return false,
+        }
+        self.plugins.last_good.forget(&self.stem).await;
+        let held = self.held.take();
+        self.reported = None;
+        self.leave(held).await;
+        if let Some(yaml) = files.yaml.first() {
+            tracing::warn!("{} is not used, since there is no {}.wasm beside it", self.dir.join(&yaml.name).display(), self.stem);
+            self.changed(files).await;
+        }
+        true
+    }
+
+    async fn leave(&self, held: Option<Held>) {
+        let Some(held) = held else { return };
+        let (plugins, mut seat) = (self.plugins.clone(), self.plugins.seats.of(&held.name).lock_owned().await);
+        if seat.is_held_by(&self.stem) {
+            // A task of its own, so that a stop waits for its `cleanup` rather than cutting it off.
+            self.plugins.departures.spawn(async move { seat.empty(&plugins, StopReason::Unload).await });
+        }
+    }
+}
+
+async fn read(wasm: &File, yaml: &[File]) -> Result<Source, Failure> {
+    let (wasm, yaml) = (wasm.clone(), yaml.to_vec());
+    blocking(move || Source::read(&wasm, &yaml)).await
+}

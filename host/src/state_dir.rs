@@ -1,0 +1,70 @@
+//! The state folder's layout. Only the host's user may use it, since compiled code is run from it.
+
+use anyhow::{Context, Result, ensure};
+use sha2::{Digest, Sha256};
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+pub(crate) struct StateDir(PathBuf);
+
+impl StateDir {
+    pub(crate) fn locate(chosen: Option<PathBuf>) -> Result<Self> {
+        let default = || Some(dirs::cache_dir()?.join("kopje"));
+        chosen.or_else(default).map(Self).context("there is no cache folder for this user; give a --state-dir")
+    }
+
+    /// One that cannot be made is reported by each write to it, and stops nothing.
+    pub(crate) fn compiled(&self) -> Result<PathBuf> {
+        let dir = self.0.join("compiled");
+        let is_private = |meta: fs::Metadata| meta.uid() == rustix::process::geteuid().as_raw() && meta.mode() & 2 == 0;
+        ensure!(
+            fs::metadata(&dir).map_or(true, is_private),
+            "other users can write to {}, from which code is run; remove it, or give another --state-dir",
+            dir.display()
+        );
+        Ok(dir)
+    }
+
+    /// Hosts with different plugin directories may share a state folder.
+    pub(crate) fn last_good(&self, plugins: &Path) -> PathBuf {
+        self.0.join("last-good").join(short_digest(plugins.as_os_str().as_encoded_bytes()))
+    }
+
+    /// So may hosts of different clusters.
+    pub(crate) fn footprints(&self, server: &str) -> PathBuf {
+        self.0.join("footprints").join(short_digest(server.as_bytes()))
+    }
+}
+
+fn short_digest(bytes: &[u8]) -> String {
+    hex::encode(&Sha256::digest(bytes)[..8])
+}
+
+/// After a crash the file is either as it was, or whole.
+pub(crate) fn replace_file(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
+    let dir = path.parent().unwrap_or(Path::new("."));
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+    let mut file = tempfile::NamedTempFile::new_in(dir)?;
+    parts.iter().try_for_each(|part| file.write_all(part))?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    Ok(())
+}
+
+/// The names, less the extension, of a folder's files that have it.
+pub(crate) fn stems(dir: &Path, extension: &str) -> Vec<String> {
+    let names = fs::read_dir(dir).into_iter().flatten().flatten().filter_map(|entry| entry.file_name().into_string().ok());
+    names.filter_map(|name| Some(name.strip_suffix(extension)?.to_owned())).collect()
+}
+
+/// Runs file work off the workers.
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(result) => result,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The runtime is shutting down, and is about to drop this future.
+        Err(_) => std::future::pending().await,
+    }
+}

@@ -1,0 +1,59 @@
+//! The engine's outside: the real clock, cluster and log.
+
+use crate::discovery::Rediscovery;
+use crate::footprints::Footprints;
+use futures::future::BoxFuture;
+use jiff::Timestamp;
+use kopje_cluster::{Client, EventPoster};
+use kopje_engine::{ApiError, Footprint, FootprintEdit, KubernetesEvent, Outside, Report, Request, Response};
+use tokio::sync::Notify;
+
+pub(crate) struct World {
+    pub(crate) client: Client,
+    pub(crate) footprints: Footprints,
+    pub(crate) events: EventPoster,
+    pub(crate) rediscovery: Rediscovery,
+    /// Wakes the driver.
+    pub(crate) news: Notify,
+}
+
+impl World {
+    pub(crate) fn new(client: Client, footprints: Footprints, rediscovery: Rediscovery) -> Self {
+        Self { events: EventPoster::start(client.clone()), client, footprints, rediscovery, news: Notify::new() }
+    }
+}
+
+impl Outside for World {
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    fn notify(&self) {
+        self.news.notify_one();
+    }
+
+    fn send(&self, request: Request) -> BoxFuture<'static, Result<Response, ApiError>> {
+        let client = self.client.clone();
+        Box::pin(async move { client.send(&request).await })
+    }
+
+    fn rediscover(&self) -> BoxFuture<'static, ()> {
+        Box::pin(self.rediscovery.ask())
+    }
+
+    fn read_footprint(&self, plugin: &str) -> BoxFuture<'static, Result<Footprint, String>> {
+        self.footprints.read(plugin)
+    }
+
+    fn edit_footprint(&self, plugin: &str, edit: FootprintEdit) -> BoxFuture<'static, Result<(), String>> {
+        self.footprints.edit(plugin, &edit)
+    }
+
+    fn report(&self, report: Report) {
+        crate::logging::report(&report);
+    }
+
+    fn post_event(&self, event: KubernetesEvent) {
+        self.events.post(event);
+    }
+}

@@ -1,0 +1,148 @@
+//! Runs a handler's script: a list of steps, each `[ACTION, ARGUMENT…]`.
+
+use crate::declare::{filtered, list, members, millis, text};
+use kopje_sdk::{Context, Error, Result, Value, info, json};
+use std::hint::black_box;
+use std::time::UNIX_EPOCH;
+
+/// Larger values are logged as their size, so that the line is not cut.
+const LONGEST_LOGGED: usize = 1500;
+
+pub(crate) fn run(cx: &Context, steps: &Value) -> Result<()> {
+    let mut scope = json!({
+        "name": cx.name(),
+        "object": cx.reference().map(|_| cx.object::<Value>()).transpose()?,
+        "cause": cx.cause().to_string(),
+        "event": cx.event_type().map(|event| event.to_string()),
+        "attempt": cx.attempt(),
+        "started": cx.started().duration_since(UNIX_EPOCH)?.as_millis(),
+        "key": cx.idempotency_key(),
+        "old": cx.old_input::<Value>()?,
+        "new": cx.new_input::<Value>()?,
+        "differences": cx.differences(),
+        "params": cx.params::<Value>()?,
+        "source": cx.source::<Value>()?.map(|source| source["metadata"]["name"].clone()),
+        "parent": cx.parent::<Value>()?.map(|parent| parent["metadata"]["name"].clone()),
+        "stop": cx.stop_reason().map(|reason| reason.to_string()),
+    });
+    let mut logged = scope.clone();
+    logged["object"] = json!({"spec": scope["object"]["spec"], "data": scope["object"]["data"]});
+    for value in logged.as_object_mut().into_iter().flat_map(|members| members.values_mut()) {
+        let size = value.to_string().len();
+        if size > LONGEST_LOGGED {
+            *value = size.into();
+        }
+    }
+    info!("call {logged}");
+    run_steps(cx, steps, &mut scope).map(drop)
+}
+
+fn run_steps(cx: &Context, steps: &Value, scope: &mut Value) -> Result<Value> {
+    list(steps).iter().try_fold(Value::Null, |_, step| run_step(cx, step, scope))
+}
+
+fn fill(template: &Value, scope: &Value) -> Value {
+    match template {
+        Value::String(text) if text.starts_with("$/") => scope.pointer(&text[1..]).cloned().unwrap_or_default(),
+        Value::Array(items) => items.iter().map(|item| fill(item, scope)).collect(),
+        Value::Object(members) => members.iter().map(|(key, value)| (key.clone(), fill(value, scope))).collect(),
+        other => other.clone(),
+    }
+}
+
+pub(crate) fn spin() -> ! {
+    loop {
+        black_box(());
+    }
+}
+
+fn recurse(depth: u64) -> u64 {
+    if black_box(depth) == u64::MAX { 0 } else { black_box(recurse(depth + 1)) + 1 }
+}
+
+/// The actions that hold other steps, which are filled in only when they run.
+fn run_step(cx: &Context, step: &Value, scope: &mut Value) -> Result<Value> {
+    let (first, second) = (fill(&step[1], scope), fill(&step[2], scope));
+    match text(&step[0]) {
+        "if" => run_steps(cx, &step[if first == second { 3 } else { 4 }], scope),
+        "as" => {
+            scope[text(&first)] = run_step(cx, &step[2], scope)?;
+            Ok(Value::Null)
+        }
+        "try" => Ok(run_step(cx, &step[1], scope).unwrap_or_else(|error| json!({"error": error.to_string(), "reason": error.reason()}))),
+        "step" => cx.step(text(&first), || run_steps(cx, &step[2], scope)),
+        "repeat" => (0..first.as_u64().unwrap_or_default()).try_fold(Value::Null, |_, round| {
+            scope["round"] = round.to_string().into();
+            run_steps(cx, &step[2], scope)
+        }),
+        "loop" => {
+            while cx.sleep(millis(&first)) {
+                scope["object"] = cx.object().unwrap_or_default();
+                run_steps(cx, &step[2], scope)?;
+            }
+            Ok(cx.stop_reason().map(|reason| reason.to_string()).into())
+        }
+        action => act(cx, action, &first, &second),
+    }
+}
+
+fn act(cx: &Context, action: &str, first: &Value, second: &Value) -> Result<Value> {
+    match action {
+        "note" => info!("note {first}"),
+        "print" => println!("{first}"),
+        "patch" => _ = cx.patch().merge(first),
+        "result" => _ = cx.patch().result(first),
+        "condition" => _ = cx.patch().condition(text(first), second.as_bool(), "Because", "so").observe_generation(),
+        "event" => cx.post_event(text(first), &second.to_string()),
+        "requeue" => cx.requeue_after(millis(first)),
+        "sleep" => _ = cx.sleep(millis(first)),
+        "hang" => std::thread::sleep(millis(first)),
+        "fail" => return Err(Error::new(first)),
+        "retry" => return Err(Error::retry_after(millis(first), "later")),
+        "permanent" => return Err(Error::permanent(first)),
+        "ignored" => return Err(Error::ignored(first)),
+        "panic" => panic!("{first}"),
+        "spin" => spin(),
+        "recurse" => return Ok(recurse(0).into()),
+        "allocate" => std::mem::forget(black_box(vec![1_u8; first.as_u64().unwrap_or_default() as usize])),
+        "memo" => return cx.memo().update("count", |count: Option<u64>| count.unwrap_or(0) + 1).map(Into::into),
+        "store" => return cx.store().update("count", |count: Option<u64>| count.unwrap_or(0) + 1).map(Into::into),
+        "row" => cx.add_row(text(first), second),
+        "lookup" => return cx.lookup::<Value>(text(first), text(second)).map(Into::into),
+        "subscribe" => filtered!(cx.subscribe(text(first), text(&second["handler"])), second).apply()?,
+        "unsubscribe" => cx.unsubscribe(text(first)),
+        "state" => return Ok(cx.subscription_state(text(first)).map(|state| state.to_string()).into()),
+        "child" if second["replace"] == true => {
+            cx.child(text(first), text(&second["name"])).replaceable().declare(&second["body"])?;
+        }
+        "child" => cx.child(text(first), text(&second["name"])).inherit_labels().declare(&second["body"])?,
+        verb => return request(cx, verb, text(first), second),
+    }
+    Ok(Value::Null)
+}
+
+fn request(cx: &Context, verb: &str, resource: &str, options: &Value) -> Result<Value> {
+    let api = members(options).fold(cx.api_for(resource), |api, (option, value)| match option {
+        "namespace" => api.namespace(text(value)),
+        "subresource" => api.subresource(text(value)),
+        "labels" => api.labels(value),
+        "fields" => api.fields(text(value)),
+        "cached" => api.cached(),
+        "adopt" => api.adopt(),
+        "quiet" => api.quietly_for(list(value).iter().map(text)),
+        _ => api,
+    });
+    let (name, body) = (text(&options["name"]), &options["body"]);
+    match verb {
+        "get" => api.find(name).map(Option::unwrap_or_default),
+        "list" => Ok(api.list()?.iter().map(|object| object["metadata"]["name"].clone()).collect()),
+        "create" => api.create(body),
+        "update" => api.update(body),
+        "apply" => api.apply(body),
+        "merge-patch" => api.patch(name, body),
+        "json-patch" => api.json_patch(name, body),
+        "strategic-patch" => api.strategic_patch(name, body),
+        "delete" => api.delete(name).map(Into::into),
+        unknown => panic!("there is no action {unknown}"),
+    }
+}
