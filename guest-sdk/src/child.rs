@@ -54,7 +54,8 @@ impl<'a> Child<'a> {
             labels.retain(|key, _| !key.starts_with("child.kopje.dev/"));
         }
         labels.extend(take_map(&mut metadata, "labels").into_iter().chain(self.labels));
-        metadata.extend(self.metadata.into_iter().chain((!labels.is_empty()).then(|| ("labels".into(), labels.into()))));
+        metadata
+            .extend(self.metadata.into_iter().chain((!labels.is_empty()).then(|| ("labels".into(), labels.into()))));
         child.insert("metadata".into(), metadata.into());
         self.cx.call.child(&self.resource, &json::write(child), self.replace).map_err(Error::refused)
     }

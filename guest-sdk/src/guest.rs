@@ -51,7 +51,6 @@ pub fn declare<R: Registered>(on: &mut Registry, name: &str, version: &str, regi
     }
 }
 
-#[cfg_attr(not(target_arch = "wasm32"), expect(dead_code, reason = "only a component exports it"))]
 pub(crate) struct Plugin;
 
 #[expect(unsafe_code, reason = "the plugin's crate defines it, with `plugin!`, and with just this signature")]

@@ -32,7 +32,10 @@ impl Declared {
         if self.is_subscribed {
             registry.subscribe("", self.subscription);
         } else if self.has_filters {
-            registry.fail(&format!("handler {:?} has no subscription of its own; give its filters to `subscribe`", self.id));
+            registry.fail(&format!(
+                "handler {:?} has no subscription of its own; give its filters to `subscribe`",
+                self.id
+            ));
         }
         (self.id, self.code)
     }

@@ -116,7 +116,9 @@ impl<'a> Registry<'a> {
 
     /// Points a handler at further objects. The key tells its subscriptions apart.
     pub fn subscribe(&mut self, key: &str, handler: &str) -> FixedSubscription<'_> {
-        FixedSubscription(&self.subscriptions.push_mut((handler.into(), key.into(), bindings::Subscription::new(handler))).2)
+        FixedSubscription(
+            &self.subscriptions.push_mut((handler.into(), key.into(), bindings::Subscription::new(handler))).2,
+        )
     }
 
     /// Watches a resource only for [cached](crate::Api::cached) reads.

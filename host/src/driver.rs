@@ -39,7 +39,8 @@ pub(crate) async fn drive(engine: Engine, world: Arc<World>) -> JoinError {
                 Effect::OpenWatch(id, key) => {
                     tracing::debug!("opening a watch on {key}");
                     let sink = Sink { engine: engine.clone(), world: world.clone(), id };
-                    watches.insert(id, (tasks.spawn(kopje_cluster::watch(world.client.clone(), key.clone(), sink)), key));
+                    watches
+                        .insert(id, (tasks.spawn(kopje_cluster::watch(world.client.clone(), key.clone(), sink)), key));
                 }
                 Effect::CloseWatch(id) => {
                     if let Some((task, key)) = watches.remove(&id) {
@@ -49,7 +50,8 @@ pub(crate) async fn drive(engine: Engine, world: Arc<World>) -> JoinError {
                 }
             }
         }
-        let wait = next.map_or(LONGEST_SLEEP, |next| next.duration_since(Timestamp::now()).try_into().unwrap_or_default());
+        let wait =
+            next.map_or(LONGEST_SLEEP, |next| next.duration_since(Timestamp::now()).try_into().unwrap_or_default());
         tokio::select! {
             () = world.news.notified() => {}
             () = tokio::time::sleep(wait.min(LONGEST_SLEEP)) => {}

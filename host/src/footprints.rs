@@ -72,7 +72,8 @@ impl Footprints {
         let dir = dir.clone();
         let mut plugins: BTreeSet<String> = blocking(move || stems(&dir, ".json")).await.into_iter().collect();
         let view = View::metadata(view.resource.clone());
-        let request = Request { query: vec![("labelSelector", LABEL.into())], ..Request::new(Verb::List, &view, namespace, "") };
+        let request =
+            Request { query: vec![("labelSelector", LABEL.into())], ..Request::new(Verb::List, &view, namespace, "") };
         let response = client.send(&request).await.unwrap_or_default();
         for item in response.page().ok().and_then(|page| page.items).into_iter().flatten() {
             let object = Object::parse(item.get(), &view).ok();
@@ -111,7 +112,10 @@ fn is_out_of_reach(error: &ApiError) -> bool {
 impl Shelf {
     async fn send(&self, verb: Verb, plugin: &str, body: Option<serde_json::Value>) -> Result<String, ApiError> {
         let name = if verb == Verb::Create { String::new() } else { format!("{FOOTPRINT_PREFIX}{plugin}") };
-        let request = Request { body: body.map(|body| body.to_string()), ..Request::new(verb, &self.view, &self.namespace, &name) };
+        let request = Request {
+            body: body.map(|body| body.to_string()),
+            ..Request::new(verb, &self.view, &self.namespace, &name)
+        };
         self.client.send(&request).await.map(|response| response.body)
     }
 
@@ -176,7 +180,8 @@ impl Shelf {
     async fn read_file(&self, plugin: &str) -> Result<Changes, String> {
         let path = self.path(plugin);
         match blocking(|| std::fs::read(path)).await {
-            Ok(bytes) => serde_json::from_slice(&bytes).map_err(|error| format!("the file is damaged ({error}); restore or remove it")),
+            Ok(bytes) => serde_json::from_slice(&bytes)
+                .map_err(|error| format!("the file is damaged ({error}); restore or remove it")),
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(Changes::new()),
             Err(error) => Err(error.to_string()),
         }

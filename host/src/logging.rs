@@ -16,7 +16,8 @@ pub(crate) fn start(format: LogFormat) {
     let lines = match format {
         LogFormat::Json => lines.json().flatten_event(true).with_current_span(false).with_span_list(false).boxed(),
         LogFormat::Text => {
-            let has_colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|v| v.is_empty());
+            let has_colour =
+                std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|v| v.is_empty());
             lines.with_ansi(has_colour).fmt_fields(debug_fn(write_field).delimited(" ")).boxed()
         }
     };

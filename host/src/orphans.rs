@@ -19,7 +19,8 @@ pub(crate) struct Orphans<'a> {
 impl<'a> Orphans<'a> {
     pub(crate) async fn find(world: &'a World, catalog: &Catalog, plugin: &'a str) -> Result<Self, String> {
         let places = world.footprints.read(plugin).await?.places;
-        let mut orphans = Self { world, plugin, marked: Vec::new(), failures: Vec::new(), has_footprint: !places.is_empty() };
+        let mut orphans =
+            Self { world, plugin, marked: Vec::new(), failures: Vec::new(), has_footprint: !places.is_empty() };
         for place in &places {
             match Marked::find(world, catalog, plugin, place).await {
                 Ok(found) => orphans.marked.extend(found),
@@ -36,7 +37,9 @@ impl<'a> Orphans<'a> {
             let result = marked.release(world).await;
             (marked, result)
         });
-        for (marked, result) in stream::iter(releases.collect::<Vec<_>>()).buffered(RELEASES_AT_ONCE).collect::<Vec<_>>().await {
+        for (marked, result) in
+            stream::iter(releases.collect::<Vec<_>>()).buffered(RELEASES_AT_ONCE).collect::<Vec<_>>().await
+        {
             match result {
                 Ok(()) => self.marked.push(marked),
                 Err(error) => self.failures.push(format!("{} cannot be released: {error}", marked.reference())),
@@ -54,7 +57,8 @@ pub(crate) async fn settle(world: &World, catalog: &Catalog, plugin: &str, relea
         Ok(orphans) => orphans,
         Err(why) => return tracing::warn!(plugin = %plugin, "its finalizers cannot be looked for: {why}"),
     };
-    let held: Vec<String> = orphans.marked.iter().filter(|m| m.has_finalizer()).map(|m| m.reference().to_string()).collect();
+    let held: Vec<String> =
+        orphans.marked.iter().filter(|m| m.has_finalizer()).map(|m| m.reference().to_string()).collect();
     if release {
         orphans.release().await;
         tracing::info!(plugin = %plugin, "released {} objects, as onUnload asks", orphans.marked.len());

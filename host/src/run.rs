@@ -21,21 +21,28 @@ const STOP_DEADLINE: Duration = Duration::from_secs(20);
 pub(crate) async fn run(options: RunOptions) -> Result<()> {
     let mut signals = Signals([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]);
     let dir = std::path::absolute(&options.plugins)?;
-    std::fs::read_dir(&dir)
-        .with_context(|| format!("--plugins must name a directory that can be read, and {} is not one", dir.display()))?;
+    std::fs::read_dir(&dir).with_context(|| {
+        format!("--plugins must name a directory that can be read, and {} is not one", dir.display())
+    })?;
     let state = StateDir::locate(options.state.state_dir.clone())?;
     let sandbox = Sandbox::new(Compiler::Child(own_program()?, vec!["compile".into()]), &state.compiled()?)?;
     let client = Client::from_environment().await?;
     let (rediscovery, requests) = Rediscovery::new();
     let world = Arc::new(World::new(client.clone(), Footprints::new(&client, &options.state, &state), rediscovery));
     let namespaces = options.namespace.iter().map(|name| name.as_str().into()).collect();
-    let engine = Engine::new(Settings { namespaces, workers: options.workers.get(), ..Settings::default() }, world.clone());
+    let engine =
+        Engine::new(Settings { namespaces, workers: options.workers.get(), ..Settings::default() }, world.clone());
 
     let follower = tokio::select! {
         follower = Follower::connect(&client, engine.clone()) => follower,
         () = signals.next() => return Ok(()),
     };
-    tracing::info!("kopje {} is serving {} with the plugins in {}", env!("CARGO_PKG_VERSION"), client.server(), dir.display());
+    tracing::info!(
+        "kopje {} is serving {} with the plugins in {}",
+        env!("CARGO_PKG_VERSION"),
+        client.server(),
+        dir.display()
+    );
     let plugins = Plugins::new(engine.clone(), world.clone(), sandbox, state.last_good(&dir));
     let mut discovery = tokio::spawn(follower.follow(requests));
     let mut driver = tokio::spawn(crate::driver::drive(engine, world.clone()));

@@ -55,7 +55,8 @@ pub(crate) fn replace_file(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
 
 /// The names, less the extension, of a folder's files that have it.
 pub(crate) fn stems(dir: &Path, extension: &str) -> Vec<String> {
-    let names = fs::read_dir(dir).into_iter().flatten().flatten().filter_map(|entry| entry.file_name().into_string().ok());
+    let names =
+        fs::read_dir(dir).into_iter().flatten().flatten().filter_map(|entry| entry.file_name().into_string().ok());
     names.filter_map(|name| Some(name.strip_suffix(extension)?.to_owned())).collect()
 }
 

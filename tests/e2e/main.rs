@@ -1,1 +1,22 @@
-//! End-to-end tests.
+//! End-to-end tests: the real binary and real components against a real API server.
+//!
+//! Run them with `cargo xtask test [FILTER]`, which builds and installs what they need. They share one
+//! control plane; each has its own namespace, host and proxy. Most use `tests/puppet`, a plugin that
+//! declares and does what its config says.
+
+mod batch;
+mod calls;
+mod durable;
+mod kinds;
+mod loading;
+mod namespaces;
+mod pod_policy;
+mod records;
+mod recurring;
+mod requests;
+mod subscriptions;
+mod support;
+mod swapping;
+mod takeover;
+mod two_way;
+mod watches;

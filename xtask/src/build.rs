@@ -14,7 +14,8 @@ pub(crate) fn release_host() -> Result<PathBuf> {
 }
 
 pub(crate) fn examples() -> Result<Vec<String>> {
-    let names = fs::read_dir(root().join("plugins"))?.flatten().filter(|entry| entry.path().join("Cargo.toml").exists());
+    let names =
+        fs::read_dir(root().join("plugins"))?.flatten().filter(|entry| entry.path().join("Cargo.toml").exists());
     let mut names: Vec<String> = names.filter_map(|entry| entry.file_name().into_string().ok()).collect();
     names.sort();
     Ok(names)
@@ -29,7 +30,8 @@ pub(crate) fn plugins() -> Result<()> {
         let packages = examples.iter().map(String::as_str).chain(["puppet"]).flat_map(|name| ["--package", name]);
         run(cargo(&format!("build --locked --profile plugin --target {GUEST_TARGET} {features}")).args(packages))
     };
-    let built = |name: &str| target().join(GUEST_TARGET).join("plugin").join(format!("{}.wasm", name.replace('-', "_")));
+    let built =
+        |name: &str| target().join(GUEST_TARGET).join("plugin").join(format!("{}.wasm", name.replace('-', "_")));
     build("--features echo/v2")?;
     publish(&built("echo"), &dir.join("echo-v2.wasm"))?;
     build("")?;
@@ -53,6 +55,7 @@ fn install_guest_target() -> Result<()> {
     if Path::new(String::from_utf8_lossy(&libraries.stdout).trim()).is_dir() {
         return Ok(());
     }
-    run(command("rustup").args(["target", "add", GUEST_TARGET]))
-        .with_context(|| format!("Rust's standard library for {GUEST_TARGET} is missing; install it as you installed Rust"))
+    run(command("rustup").args(["target", "add", GUEST_TARGET])).with_context(|| {
+        format!("Rust's standard library for {GUEST_TARGET} is missing; install it as you installed Rust")
+    })
 }

@@ -93,7 +93,9 @@ impl Demo {
     }
 
     fn await_line(&mut self, text: &str) -> Result<()> {
-        wait_for(&format!("kopje to log {text:?}"), || Ok(self.relay_log()?.iter().any(|line| line.contains(text)).then_some(())))
+        wait_for(&format!("kopje to log {text:?}"), || {
+            Ok(self.relay_log()?.iter().any(|line| line.contains(text)).then_some(()))
+        })
     }
 
     fn await_version(&mut self, version: &str) -> Result<()> {

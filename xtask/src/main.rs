@@ -7,6 +7,7 @@ mod shell;
 
 use anyhow::Result;
 use clap::Parser;
+use std::process::ExitCode;
 
 /// Builds, demonstrates and tests kopje.
 #[derive(Parser)]
@@ -31,8 +32,18 @@ enum Task {
     },
 }
 
-fn main() -> Result<()> {
-    match Task::parse() {
+fn main() -> ExitCode {
+    run(Task::parse()).map_or_else(
+        |error| {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn run(task: Task) -> Result<()> {
+    match task {
         Task::Build { plugins: true } => build::plugins(),
         Task::Build { plugins: false } => build::plugins().and_then(|()| build::release_host()).map(drop),
         Task::Demo { keep } => {

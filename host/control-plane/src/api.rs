@@ -10,10 +10,13 @@ use ureq::http::{self, Response};
 use ureq::tls::{PemItem, RootCerts, TlsConfig};
 use ureq::typestate::AgentScope;
 
+#[expect(deprecated, reason = "kube brings ring, and with a second provider in the build rustls cannot choose")]
+pub(crate) fn cryptography() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
 pub(crate) fn agent(roots: RootCerts) -> ConfigBuilder<AgentScope> {
-    // kube uses ring, and rustls cannot choose when a build has two providers.
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let tls = TlsConfig::builder().root_certs(roots).unversioned_rustls_crypto_provider(provider).build();
+    let tls = TlsConfig::builder().root_certs(roots).unversioned_rustls_crypto_provider(cryptography()).build();
     ureq::Agent::config_builder().tls_config(tls).timeout_connect(Some(Duration::from_secs(30)))
 }
 
@@ -37,7 +40,12 @@ pub struct Reply {
 impl Reply {
     /// The body of a success.
     pub fn ok(self) -> Result<Value> {
-        ensure!(self.code < 300, "the API server answered {}: {}", self.code, self.body.get("message").unwrap_or(&self.body));
+        ensure!(
+            self.code < 300,
+            "the API server answered {}: {}",
+            self.code,
+            self.body.get("message").unwrap_or(&self.body)
+        );
         Ok(self.body)
     }
 }
@@ -48,24 +56,46 @@ impl Api {
             Ok(PemItem::Certificate(certificate)) => Some(certificate),
             _ => None,
         });
-        let config = agent(RootCerts::new_with_certs(&roots.collect::<Vec<_>>())).proxy(None).http_status_as_error(false);
-        Self { agent: config.max_idle_connections_per_host(10).build().new_agent(), server: server.into(), token: token.into() }
+        let config =
+            agent(RootCerts::new_with_certs(&roots.collect::<Vec<_>>())).proxy(None).http_status_as_error(false);
+        Self {
+            agent: config.max_idle_connections_per_host(10).build().new_agent(),
+            server: server.into(),
+            token: token.into(),
+        }
+    }
+
+    /// The API server's address.
+    pub fn server(&self) -> &str {
+        &self.server
     }
 
     /// Sends a request. A `PATCH` is a merge patch.
     pub fn send(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Reply> {
+        self.send_text(method, path, &body.map(Value::to_string).unwrap_or_default())
+    }
+
+    /// The same with a body that is text already.
+    pub fn send_text(&self, method: &str, path: &str, body: &str) -> Result<Reply> {
         let content_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
         let headers = [("content-type", content_type), ("authorization", &format!("Bearer {}", self.token))];
-        let mut response = self.open(method, path, &headers, body.map(Value::to_string).unwrap_or_default().as_bytes())?;
+        let mut response = self.open(method, path, &headers, body.as_bytes())?;
         let text = response.body_mut().with_config().limit(1 << 30).read_to_string()?;
         Ok(Reply { code: response.status().as_u16(), body: serde_json::from_str(&text).unwrap_or(Value::String(text)) })
     }
 
     /// Sends a request with just these headers, and returns the response before its body is read.
-    pub fn open(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Result<Response<ureq::Body>> {
+    pub fn open(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: &[u8],
+    ) -> Result<Response<ureq::Body>> {
         let request = http::Request::builder().method(method).uri(format!("{}{path}", self.server));
         let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-        let response = if body.is_empty() { self.agent.run(request.body(())?) } else { self.agent.run(request.body(body)?) };
+        let response =
+            if body.is_empty() { self.agent.run(request.body(())?) } else { self.agent.run(request.body(body)?) };
         response.with_context(|| format!("{method} {path} failed"))
     }
 
@@ -73,7 +103,8 @@ impl Api {
     pub fn install_crd(&self, crd: &Value) -> Result<()> {
         self.send("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", Some(crd))?.ok()?;
         let text = |pointer| crd.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
-        let path = format!("/apis/{}/{}/{}", text("/spec/group"), text("/spec/versions/0/name"), text("/spec/names/plural"));
+        let path =
+            format!("/apis/{}/{}/{}", text("/spec/group"), text("/spec/versions/0/name"), text("/spec/names/plural"));
         crate::wait_for(&path, || Ok((self.send("GET", &path, None)?.code == 200).then_some(())))
     }
 }

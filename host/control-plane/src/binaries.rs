@@ -28,7 +28,11 @@ impl Binaries {
         let (conda, envtest) = (cache.join("conda"), cache.join("envtest"));
         let assets = std::env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from);
         let path = std::env::var_os("PATH").unwrap_or_default();
-        let dirs: Vec<_> = assets.into_iter().chain(std::env::split_paths(&path)).chain([conda.join("bin"), envtest.clone()]).collect();
+        let dirs: Vec<_> = assets
+            .into_iter()
+            .chain(std::env::split_paths(&path))
+            .chain([conda.join("bin"), envtest.clone()])
+            .collect();
         let is_whole = |found: &Self| found.controller_manager.is_some() || !cfg!(target_os = "linux");
 
         std::fs::create_dir_all(&cache).with_context(|| format!("{} cannot be made", cache.display()))?;

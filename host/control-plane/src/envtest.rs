@@ -46,14 +46,16 @@ fn platform() -> (&'static str, &'static str) {
 impl Envtest {
     pub(crate) fn official() -> Self {
         Self {
-            index: "https://raw.githubusercontent.com/kubernetes-sigs/controller-tools/HEAD/envtest-releases.yaml".into(),
+            index: "https://raw.githubusercontent.com/kubernetes-sigs/controller-tools/HEAD/envtest-releases.yaml"
+                .into(),
             kubernetes: "https://dl.k8s.io/release".into(),
         }
     }
 
     pub(crate) fn install(&self, dir: &Path) -> Result<()> {
         let (os, architecture) = platform();
-        let index: Index = serde_saphyr::from_slice(&download(&self.index)?).context("the index of releases is malformed")?;
+        let index: Index =
+            serde_saphyr::from_slice(&download(&self.index)?).context("the index of releases is malformed")?;
         let name = format!("envtest-{VERSION}-{os}-{architecture}.tar.gz");
         let archive = index.releases.get(VERSION).and_then(|files| files.get(&name));
         let archive = archive.with_context(|| format!("{} does not list {name}", self.index))?;
@@ -127,12 +129,20 @@ mod tests {
             hex::encode(Sha512::digest(listed))
         );
         let checksum = hex::encode(Sha256::digest("manager"));
-        let files = [("/index", index.into()), ("/archive", served), ("manager", "manager".into()), (".sha256", checksum.into())];
+        let files = [
+            ("/index", index.into()),
+            ("/archive", served),
+            ("manager", "manager".into()),
+            (".sha256", checksum.into()),
+        ];
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
-                let head: Vec<_> = BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-                let (_, body) = files.iter().find(|(name, _)| head[0].split(' ').nth(1).unwrap().ends_with(name)).unwrap();
-                write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len()).unwrap();
+                let head: Vec<_> =
+                    BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+                let (_, body) =
+                    files.iter().find(|(name, _)| head[0].split(' ').nth(1).unwrap().ends_with(name)).unwrap();
+                write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len())
+                    .unwrap();
                 stream.write_all(body).unwrap();
             }
         });

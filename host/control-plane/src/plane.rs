@@ -42,7 +42,13 @@ impl ControlPlane {
         let private = fs::Permissions::from_mode(0o700);
         let dir = tempfile::Builder::new().prefix("kopje-control-plane-").permissions(private).tempdir()?.keep();
         let mut sweeper = Command::new("/bin/sh");
-        let _sweeper = sweeper.args(["-c", SWEEPER]).arg(&dir).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        let _sweeper = sweeper
+            .args(["-c", SWEEPER])
+            .arg(&dir)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()?;
         let ports = Ports { etcd: free_port()?, api_server: free_port()? };
         let (client, peer) = (format!("http://127.0.0.1:{}", ports.etcd), format!("http://127.0.0.1:{}", free_port()?));
         let arguments = [
@@ -56,11 +62,12 @@ impl ControlPlane {
         ];
         let etcd = Process::start(&binaries.etcd, &arguments, &dir.join("etcd.log"))?;
         let mut secret = [0; 16];
-        rustls::crypto::ring::default_provider().secure_random.fill(&mut secret).ok().context("there is no source of randomness")?;
+        crate::api::cryptography().secure_random.fill(&mut secret).ok().context("there is no source of randomness")?;
         let token = hex::encode(secret);
         fs::write(dir.join("tokens.csv"), format!("{token},admin,admin,system:masters\n"))?;
         let binaries = binaries.clone();
-        let mut plane = Self { controller_manager: None, api_server: None, etcd, binaries, dir, ports, token, _sweeper };
+        let mut plane =
+            Self { controller_manager: None, api_server: None, etcd, binaries, dir, ports, token, _sweeper };
         plane.start_api_server()?;
         plane.write_kubeconfig(&plane.kubeconfig(), &plane.server(), &plane.token, "default")?;
         let api = plane.api()?;
@@ -113,7 +120,8 @@ impl ControlPlane {
             "--kube-api-qps=200",
             "--kube-api-burst=400",
         ];
-        self.controller_manager = Some(Process::start(program, &arguments, &self.dir.join("kube-controller-manager.log"))?);
+        self.controller_manager =
+            Some(Process::start(program, &arguments, &self.dir.join("kube-controller-manager.log"))?);
         Ok(())
     }
 

@@ -32,7 +32,12 @@ impl Process {
     pub fn start_with(program: &Path, log: &Path, configure: impl FnOnce(&mut Command)) -> Result<Self> {
         let output = File::options().create(true).append(true).open(log)?;
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", TETHER, "tether"]).arg(program).stdin(Stdio::piped()).stdout(output.try_clone()?).stderr(output);
+        command
+            .args(["-c", TETHER, "tether"])
+            .arg(program)
+            .stdin(Stdio::piped())
+            .stdout(output.try_clone()?)
+            .stderr(output);
         configure(&mut command);
         let child = command.spawn().with_context(|| format!("{} cannot be started", program.display()))?;
         Ok(Self { child, name: program.display().to_string(), log: log.into() })

@@ -33,7 +33,9 @@ pub enum LoadError {
     #[error("the file is empty; copy the plugin again")]
     Empty,
     /// The bytes end too early, as those of a file that is still being written do.
-    #[error("the file is truncated; if it is still being written it loads once it is whole, and otherwise copy it again")]
+    #[error(
+        "the file is truncated; if it is still being written it loads once it is whole, and otherwise copy it again"
+    )]
     Incomplete,
     /// Loading the same bytes again cannot help.
     #[error("{0}")]

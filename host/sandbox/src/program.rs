@@ -104,7 +104,9 @@ impl Program {
             None => match self.instantiate(None).await? {
                 (instance, declaration) if self.declaration.get() == Some(&declaration) => instance,
                 _ => {
-                    return Err("its register gave another answer than before; let it depend on the config alone".into());
+                    return Err(
+                        "its register gave another answer than before; let it depend on the config alone".into()
+                    );
                 }
             },
         };

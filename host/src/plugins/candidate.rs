@@ -28,7 +28,8 @@ impl Candidate {
             LoadError::Invalid(_) => Failure::new(Outlook::Lasting, error),
             LoadError::Unavailable(_) => Failure::new(Outlook::Passing, error),
         })?;
-        let version = Version::check(&declaration, settings.for_engine(), &source.build[..SHOWN_DIGITS], program.clone());
+        let version =
+            Version::check(&declaration, settings.for_engine(), &source.build[..SHOWN_DIGITS], program.clone());
         let version = Arc::new(version.map_err(|error| Failure::new(Outlook::Lasting, error))?);
         Ok(Self { version, program, build: source.build.clone(), on_unload: settings.on_unload })
     }

@@ -35,7 +35,8 @@ impl LastGood {
     pub(super) async fn take_stock(&self, present: BTreeSet<String>) -> BTreeMap<String, Header> {
         let this = Self(self.0.clone());
         blocking(move || {
-            let (kept, gone): (Vec<_>, Vec<_>) = stems(&this.0, EXTENSION).into_iter().partition(|stem| present.contains(stem));
+            let (kept, gone): (Vec<_>, Vec<_>) =
+                stems(&this.0, EXTENSION).into_iter().partition(|stem| present.contains(stem));
             gone.iter().for_each(|stem| _ = std::fs::remove_file(this.path(stem)));
             kept.into_iter().filter_map(|stem| open(&this.path(&stem)).map(|(header, _)| (stem, header))).collect()
         })

@@ -51,7 +51,16 @@ impl Drop for Loading {
 impl Plugins {
     pub(crate) fn new(engine: Engine, world: Arc<World>, sandbox: Sandbox, last_good: PathBuf) -> Arc<Self> {
         let (listing, seats, loading, departures) = Default::default();
-        Arc::new(Self { engine, world, sandbox, last_good: LastGood::new(last_good), listing, seats, loading, departures })
+        Arc::new(Self {
+            engine,
+            world,
+            sandbox,
+            last_good: LastGood::new(last_good),
+            listing,
+            seats,
+            loading,
+            departures,
+        })
     }
 
     fn begin_loading(&self) -> Loading {

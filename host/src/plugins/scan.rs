@@ -68,7 +68,10 @@ impl Scanner {
                     return listing;
                 }
                 Err(error) if !std::mem::replace(&mut is_reported, true) => {
-                    tracing::error!("{} cannot be read: {error}; its plugins stay as they are until it can", self.dir.display());
+                    tracing::error!(
+                        "{} cannot be read: {error}; its plugins stay as they are until it can",
+                        self.dir.display()
+                    );
                 }
                 Err(_) => self.watcher = None,
             }
@@ -87,8 +90,10 @@ impl Scanner {
                 prompt.notify_one();
             }
         });
-        let watcher = watcher.and_then(|mut watcher| watcher.watch(&self.dir, RecursiveMode::NonRecursive).map(|()| watcher));
-        let report = |error| tracing::warn!("{} gives no file events ({error}), so changes take a second", self.dir.display());
+        let watcher =
+            watcher.and_then(|mut watcher| watcher.watch(&self.dir, RecursiveMode::NonRecursive).map(|()| watcher));
+        let report =
+            |error| tracing::warn!("{} gives no file events ({error}), so changes take a second", self.dir.display());
         self.watcher = Some((inode, watcher.map_err(report).ok()));
     }
 }
@@ -106,7 +111,9 @@ fn list(dir: &Path) -> io::Result<Listing> {
         }
         let in_data = || Some(data.as_ref()?.join(fs::read_link(entry.path()).ok()?.strip_prefix(DATA_LINK).ok()?));
         let path = in_data().unwrap_or_else(|| entry.path());
-        let stamp = fs::metadata(&path).ok().map(|m| (m.ino(), m.len(), [m.mtime(), m.mtime_nsec(), m.ctime(), m.ctime_nsec()]));
+        let stamp = fs::metadata(&path)
+            .ok()
+            .map(|m| (m.ino(), m.len(), [m.mtime(), m.mtime_nsec(), m.ctime(), m.ctime_nsec()]));
         let (files, file) = (listing.entry(stem.into()).or_default(), File { name: name.clone(), path, stamp });
         if extension == "wasm" {
             files.wasm = Some(file);

@@ -58,17 +58,23 @@ impl Seat {
     /// Starts the candidate and switches to it. A holder whose file is gone gives way.
     pub(super) async fn take(&mut self, plugins: &Plugins, stem: &str, candidate: Candidate) -> Result<(), Failure> {
         let (name, label) = (candidate.version.name(), candidate.version.label());
-        let is_present = |holder: &&String| plugins.listing.borrow().get(*holder).is_some_and(|files| files.wasm.is_some());
+        let is_present =
+            |holder: &&String| plugins.listing.borrow().get(*holder).is_some_and(|files| files.wasm.is_some());
         if let Some(holder) = self.holder.as_ref().filter(|holder| *holder != stem).filter(is_present) {
-            let why = format!("{holder}.wasm is the plugin {name:?} already; remove either, or set another name in {stem}.yaml");
+            let why = format!(
+                "{holder}.wasm is the plugin {name:?} already; remove either, or set another name in {stem}.yaml"
+            );
             return Err(Failure::new(Outlook::Passing, why));
         }
-        let started = plugins.engine.start(candidate.version.clone()).await.map_err(|error| {
-            Failure::new(if error.permanent { Outlook::Lasting } else { Outlook::Passing }, error)
-        })?;
+        let started =
+            plugins.engine.start(candidate.version.clone()).await.map_err(|error| {
+                Failure::new(if error.permanent { Outlook::Lasting } else { Outlook::Passing }, error)
+            })?;
         let file = format_args!("{stem}.wasm");
         match &self.running {
-            Some(old) => tracing::info!(plugin = %name, version = %label, %file, "swapped from {}", old.version.label()),
+            Some(old) => {
+                tracing::info!(plugin = %name, version = %label, %file, "swapped from {}", old.version.label())
+            }
             None => tracing::info!(plugin = %name, version = %label, %file, "loaded"),
         }
         let stopped = plugins.engine.activate(started);

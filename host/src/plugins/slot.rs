@@ -110,7 +110,8 @@ impl Slot {
         }
         let yaml = files.yaml.first().map_or_else(|| format!("{}.yaml", self.stem), |file| file.name.clone());
         if source.yaml.is_none() && self.held.as_ref().is_some_and(|held| held.had_yaml) {
-            let why = "it has vanished, and the plugin could have wider rights without it; restore it, or leave it empty";
+            let why =
+                "it has vanished, and the plugin could have wider rights without it; restore it, or leave it empty";
             return Err(Failure::new(Outlook::Lasting, why).in_yaml(&yaml));
         }
         // A CRD that came just before its plugin should be known. A swap cannot wait for that.
@@ -149,8 +150,17 @@ impl Slot {
             return;
         }
         let Some(source) = self.plugins.last_good.read(&self.stem).await else { return };
-        if let Ok(candidate) = Candidate::prepare(&self.plugins.sandbox, &source, format!("{}.wasm", self.stem), "").await {
-            _ = self.plugins.seats.of(candidate.version.name()).lock().await.take(&self.plugins, &self.stem, candidate).await;
+        if let Ok(candidate) =
+            Candidate::prepare(&self.plugins.sandbox, &source, format!("{}.wasm", self.stem), "").await
+        {
+            _ = self
+                .plugins
+                .seats
+                .of(candidate.version.name())
+                .lock()
+                .await
+                .take(&self.plugins, &self.stem, candidate)
+                .await;
         }
     }
 
@@ -184,7 +194,11 @@ impl Slot {
         self.reported = None;
         self.leave(held).await;
         if let Some(yaml) = files.yaml.first() {
-            tracing::warn!("{} is not used, since there is no {}.wasm beside it", self.dir.join(&yaml.name).display(), self.stem);
+            tracing::warn!(
+                "{} is not used, since there is no {}.wasm beside it",
+                self.dir.join(&yaml.name).display(),
+                self.stem
+            );
             self.changed(files).await;
         }
         true

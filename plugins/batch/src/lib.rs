@@ -41,7 +41,8 @@ fn pods(batch: &Batch, cx: &Context) -> Result<()> {
     let container = json!({"name": "work", "image": "busybox:1.37", "command": ["sleep", "3600"]});
     for number in 0..batch.spec.count {
         let pod = cx.child("pods", &cx.child_name(number)).namespace(namespace).replaceable();
-        pod.label("examples.kopje.dev/batch", &cx.child_name("")).declare(json!({"spec": {"containers": [container]}}))?;
+        pod.label("examples.kopje.dev/batch", &cx.child_name(""))
+            .declare(json!({"spec": {"containers": [container]}}))?;
     }
     Ok(())
 }

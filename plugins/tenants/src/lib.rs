@@ -40,7 +40,8 @@ kopje_sdk::plugin!(|on| {
 
 fn tenant(tenant: &Tenant, cx: &Context) -> Result<()> {
     // Null removes the namespaces that are no longer listed.
-    let mut states: BTreeMap<&str, Option<&str>> = tenant.status.namespaces.keys().map(|name| (&**name, None)).collect();
+    let mut states: BTreeMap<&str, Option<&str>> =
+        tenant.status.namespaces.keys().map(|name| (&**name, None)).collect();
     for namespace in &tenant.spec.namespaces {
         cx.subscribe(namespace, "label").namespace(namespace).metadata_only().apply()?;
         match cx.subscription_state(namespace) {

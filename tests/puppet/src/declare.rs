@@ -29,7 +29,8 @@ pub(crate) fn members(value: &Value) -> impl Iterator<Item = (&str, &Value)> {
 macro_rules! filtered {
     ($builder:expr, $spec:expr) => {{
         use $crate::declare::{list, members, text};
-        let mut builder = list(&$spec["resource"]).iter().map(text).fold($builder, |builder, name| builder.resource(name));
+        let mut builder =
+            list(&$spec["resource"]).iter().map(text).fold($builder, |builder, name| builder.resource(name));
         for (filter, value) in members(&$spec["filters"]) {
             builder = match filter {
                 "namespace" => list(value).iter().map(text).fold(builder, |builder, name| builder.namespace(name)),

@@ -69,7 +69,8 @@ fn run_step(cx: &Context, step: &Value, scope: &mut Value) -> Result<Value> {
             scope[text(&first)] = run_step(cx, &step[2], scope)?;
             Ok(Value::Null)
         }
-        "try" => Ok(run_step(cx, &step[1], scope).unwrap_or_else(|error| json!({"error": error.to_string(), "reason": error.reason()}))),
+        "try" => Ok(run_step(cx, &step[1], scope)
+            .unwrap_or_else(|error| json!({"error": error.to_string(), "reason": error.reason()}))),
         "step" => cx.step(text(&first), || run_steps(cx, &step[2], scope)),
         "repeat" => (0..first.as_u64().unwrap_or_default()).try_fold(Value::Null, |_, round| {
             scope["round"] = round.to_string().into();

@@ -164,7 +164,8 @@ fn child_name(owner: &str, suffix: &str) -> String {
     if crate::is_dns_label(&name) {
         return name;
     }
-    let mended: String = name.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' }).take(52).collect();
+    let mended: String =
+        name.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' }).take(52).collect();
     let digest = crate::data::digest::Digest::of(&[&name]).to_string();
     format!("{}-{}", mended.trim_end_matches('-'), &digest[..10]).trim_start_matches('-').into()
 }

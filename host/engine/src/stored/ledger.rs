@@ -28,8 +28,6 @@ pub(crate) struct Remembered {
 }
 
 impl Remembered {
-    
-
     pub(crate) fn has_unwritten(&self) -> bool {
         self.unwritten.is_some()
     }

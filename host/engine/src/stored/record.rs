@@ -201,6 +201,6 @@ mod tests {
     #[test]
     fn stored_digests_never_change() {
         let digest = Digest::of_value("uid", &json!({"spec": {"a": [1, 1.5, "x", true, null], "absent": null}}));
-        assert_eq!(digest.to_string(), "DIGEST");
+        assert_eq!(digest.to_string(), "21e5ae678936f4d50597dd0a367c5059");
     }
 }

@@ -1,0 +1,81 @@
+//! What every test uses.
+
+mod cluster;
+mod host;
+mod log;
+mod proxy;
+
+pub(crate) use cluster::{Cluster, crd, crd_path, own_plane, unique};
+pub(crate) use host::Test;
+pub(crate) use proxy::Fault;
+pub(crate) use serde_json::{Value, json};
+
+use std::fmt::Debug;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+/// Far longer than anything takes, so that a busy machine fails no test.
+const PATIENCE: Duration = Duration::from_secs(100);
+
+pub(crate) fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// Something that `cargo xtask test` leaves in the target folder.
+pub(crate) fn built(path: &str) -> PathBuf {
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap().join(path);
+    assert!(path.exists(), "{} is missing; run the tests with `cargo xtask test`", path.display());
+    path
+}
+
+pub(crate) fn example(name: &str) -> Vec<u8> {
+    std::fs::read(built(&format!("plugins/{name}.wasm"))).unwrap()
+}
+
+/// Looks until what it sees is wanted, and returns that.
+#[track_caller]
+pub(crate) fn until<T: Debug>(mut look: impl FnMut() -> T, is_wanted: impl Fn(&T) -> bool) -> T {
+    let start = Instant::now();
+    loop {
+        let seen = look();
+        if is_wanted(&seen) {
+            return seen;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting; the last look showed {seen:#?}");
+        std::thread::sleep(Duration::from_millis(20).max(start.elapsed() / 20));
+    }
+}
+
+#[track_caller]
+pub(crate) fn until_eq<T: Debug + PartialEq<U>, U>(look: impl FnMut() -> T, wanted: U) {
+    until(look, |seen| *seen == wanted);
+}
+
+/// One part of each value.
+pub(crate) fn each(values: &[Value], pointer: &str) -> Value {
+    values.iter().map(|value| value.pointer(pointer).cloned().unwrap_or_default()).collect()
+}
+
+/// A plugin's record on an object; null if it has none.
+pub(crate) fn record(object: &Value, plugin: &str) -> Value {
+    let text = object["metadata"]["annotations"][format!("kopje.dev/{plugin}")].as_str();
+    text.map(|text| serde_json::from_str(text).unwrap()).unwrap_or_default()
+}
+
+/// Whether an object has any plugin's record or finalizer.
+pub(crate) fn is_marked(object: &Value) -> bool {
+    let metadata = &object["metadata"];
+    format!("{}{}", metadata["annotations"], metadata["finalizers"]).contains("\"kopje.dev/")
+}
+
+pub(crate) fn spec(spec: Value) -> Value {
+    json!({ "spec": spec })
+}
+
+pub(crate) fn labels(labels: Value) -> Value {
+    json!({"metadata": {"labels": labels}})
+}
+
+pub(crate) fn pod(labels: Value) -> Value {
+    json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "main", "image": "none"}]}})
+}
