@@ -23,11 +23,12 @@ fn a_600_kb_object_and_a_long_handler_id_get_a_small_record() {
     assert!(record(&until(|| t.get("configmaps", "big"), is_marked), "puppet").to_string().len() < 1000);
     t.patch("configmaps", "big", json!({"data": {"n": "1"}}));
     t.expect_history(&id, &["create big", "update big"]);
-    t.restart();
+    t.stop();
     t.patch("configmaps", "big", json!({"data": {"n": "2"}}));
+    t.start();
     t.expect_history(&id, &["create big", "update big", "update big"]);
     let known: Vec<bool> = t.calls(&id).iter().map(|call| !call["old"].is_null()).collect();
-    assert_eq!(known, [false, true, false], "the old input is known until a restart");
+    assert_eq!(known, [false, true, false], "the old input is unknown only for an edit that no host saw");
 }
 
 #[test]

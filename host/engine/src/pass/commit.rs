@@ -121,7 +121,10 @@ impl Pass<'_> {
                         return Err(error);
                     }
                 }
-                Err(error) if error.is_transient() || write.authors.is_empty() => return Err(error),
+                Err(error) if error.is_transient() || write.authors.is_empty() => {
+                    write.record.iter().for_each(|record| self.ledger.mark_unanswered(record));
+                    return Err(error);
+                }
                 Err(_) if write.authors.len() > 1 || write.has_bookkeeping => one_by_one = true,
                 Err(error) => self.refuse(write.authors[0], None, &format!("its patch was refused: {error}")),
             }

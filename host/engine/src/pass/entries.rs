@@ -67,7 +67,9 @@ impl Pass<'_> {
                 )
             }
             Some(Unusable::Damaged) => {
-                format!("the record {mark} is damaged, and is ignored; durable handlers may run again")
+                format!(
+                    "the record {mark} is damaged, and is ignored; durable handlers may run again, and if none matches, its finalizer stays until you remove the annotation"
+                )
             }
             Some(Unusable::Foreign) if !self.matched.is_empty() => {
                 format!("the record {mark} was copied from another object, and is ignored")
@@ -93,11 +95,13 @@ impl Pass<'_> {
                             .filter(|cause| !handler.has(*cause));
                         lacked.map(Cause::name).any(|name| name == pending.cause)
                     });
-                    // If there is an entry under both ids, the one under the current id is the later.
-                    if handler.id == id.handler() {
-                        self.ledger.record.entries.insert(id, entry);
-                    } else {
-                        self.ledger.record.entries.entry(id.with_handler(&handler.id)).or_insert(entry);
+                    // Of two copies of one entry the further counts; of two entries, the one under the current id.
+                    let (entries, current) = (&mut self.ledger.record.entries, id.with_handler(&handler.id));
+                    let beats = |other: &Entry| {
+                        if other.seed == entry.seed { entry.round > other.round } else { id == current }
+                    };
+                    if entries.get(&current).is_none_or(beats) {
+                        entries.insert(current, entry);
                     }
                 }
                 Some(_) => {}

@@ -24,7 +24,7 @@ impl Pass<'_> {
         let is_needed = self.ledger.record.needs_finalizer();
         match self.job.presence {
             Presence::Plugin => false,
-            _ if self.has_finalizer() => is_needed || self.ledger.is_frozen() || !self.undecided.is_empty(),
+            _ if self.has_finalizer() => is_needed || self.ledger.is_unknown() || !self.undecided.is_empty(),
             _ => is_needed && !self.is_ending() && !self.ledger.is_frozen(),
         }
     }

@@ -44,6 +44,12 @@ impl State {
         }
         // An entry's subscription may have ended or come back, although no match changes.
         for (key, tracked) in &mut plugin.tracked {
+            // A deleted object has left the cache, so `rematch` does not come to it.
+            if tracked.presence == Presence::Gone {
+                let collection = self.cache.collections.get(&key.view);
+                tracked.matched = collection.map(|all| all.matcher.matching(&tracked.object)).unwrap_or_default();
+                tracked.matched.retain(|route| route.plugin == *name);
+            }
             if tracked.entries().iter().any(|id| earlier_routes.contains_key(id)) {
                 tracked.inbox.note_cause(None);
                 self.agenda.wake(name, key, tracked, Priority::Backlog);

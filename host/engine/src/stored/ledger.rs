@@ -17,6 +17,7 @@ pub(crate) const RECORD_LIMIT: usize = 64 * 1024;
 const INPUT_BUDGET: usize = 16 * 1024;
 /// Kubernetes' limit on all of an object's annotations.
 const ANNOTATION_LIMIT: usize = 256 * 1024;
+const MOST_UNANSWERED: usize = 16;
 
 /// What is kept of a ledger between passes.
 #[derive(Clone, Default)]
@@ -25,6 +26,7 @@ pub(crate) struct Remembered {
     unwritten: Option<Arc<Record>>,
     /// Inputs that the annotation has no room for, as JSON.
     inputs: Vec<(Digest, Arc<str>)>,
+    unanswered: Vec<Digest>,
 }
 
 impl Remembered {
@@ -43,6 +45,8 @@ pub(crate) struct Ledger {
     pub(crate) unusable: Option<Unusable>,
     /// Whether the annotation is behind what was written.
     rolled_back: bool,
+    /// The records that were sent since `written`, and may have landed although no answer said so.
+    unanswered: Vec<Digest>,
 }
 
 impl Ledger {
@@ -52,8 +56,8 @@ impl Ledger {
         let mut record = remembered.unwritten.as_deref().unwrap_or(&written).clone();
         let inputs = remembered.inputs.iter();
         record.inputs.extend(inputs.filter_map(|(digest, text)| Some((*digest, serde_json::from_str(text).ok()?))));
-        let mut ledger =
-            Self { mark: format!("{MARK_PREFIX}{plugin}"), written, record, unusable: None, rolled_back: false };
+        let (mark, unanswered) = (format!("{MARK_PREFIX}{plugin}"), remembered.unanswered.clone());
+        let mut ledger = Self { mark, written, record, unusable: None, rolled_back: false, unanswered };
         ledger.read(object);
         ledger
     }
@@ -64,6 +68,11 @@ impl Ledger {
         let stored = text.map(|text| Record::parse(text, &self.written.uid)).transpose();
         self.unusable = None;
         self.rolled_back = match stored {
+            // Merging would bring back what has been removed since this was sent.
+            Ok(Some(stored)) if text.is_some_and(|text| self.was_sent(text)) => {
+                self.mark_written(stored);
+                false
+            }
             Ok(Some(stored)) if stored.seq >= self.written.seq => {
                 self.rebase(stored);
                 false
@@ -74,6 +83,10 @@ impl Ledger {
                 !self.written.is_empty()
             }
         };
+    }
+
+    fn was_sent(&self, text: &str) -> bool {
+        !self.unanswered.is_empty() && self.unanswered.contains(&Digest::of(&[text]))
     }
 
     fn rebase(&mut self, stored: Record) {
@@ -89,6 +102,12 @@ impl Ledger {
     /// Whether a later kopje wrote the record, which must then be left alone.
     pub(crate) fn is_frozen(&self) -> bool {
         matches!(self.unusable, Some(Unusable::Newer(_)))
+    }
+
+    /// Whether nothing tells what the object's finalizer was put on for.
+    pub(crate) fn is_unknown(&self) -> bool {
+        self.is_frozen()
+            || (self.unusable == Some(Unusable::Damaged) && self.written.seq == 0 && self.record.is_empty())
     }
 
     pub(crate) fn has_changes(&self) -> bool {
@@ -135,6 +154,15 @@ impl Ledger {
     pub(crate) fn mark_written(&mut self, written: Record) {
         self.record.seq = written.seq;
         self.written = written;
+        self.unanswered = Vec::new();
+    }
+
+    /// Notes that a record from `write_into` may or may not have reached the API server.
+    pub(crate) fn mark_unanswered(&mut self, sent: &Record) {
+        let digest = Digest::of(&[&sent.to_text()]);
+        self.unanswered.retain(|other| *other != digest);
+        self.unanswered.insert(0, digest);
+        self.unanswered.truncate(MOST_UNANSWERED);
     }
 
     fn needed_inputs(&self) -> impl Iterator<Item = (Digest, &Value)> {
@@ -151,6 +179,7 @@ impl Ledger {
         Remembered {
             inputs: unstored.map(|(digest, input)| (digest, input.to_string().into())).collect(),
             written: worth_keeping.then(|| self.written.to_text().into()),
+            unanswered: self.unanswered.clone(),
             unwritten: self.has_changes().then(|| Arc::new(Record { inputs: self.written.inputs, ..self.record })),
         }
     }

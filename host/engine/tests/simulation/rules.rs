@@ -1,0 +1,152 @@
+//! The rules that depend on time or on the order of effects, one test for each.
+
+use crate::host::{Host, Script};
+use crate::plugin::{declare, handler, object_of};
+use kopje_engine::{Call, HandlerSpec, Severity};
+use serde_json::{Value, json};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// When a call came, in seconds, and what it saw.
+struct Seen {
+    time: f64,
+    event: Option<&'static str>,
+    object: Value,
+}
+
+struct Bench {
+    host: Host,
+    seen: Arc<Mutex<Vec<Seen>>>,
+    spec: HandlerSpec,
+    function: fn(&Call),
+}
+
+impl Bench {
+    /// One handler, and one thing named `a`.
+    fn new(spec: HandlerSpec, function: fn(&Call)) -> Self {
+        let mut bench = Self { host: Host::new(1), seen: Arc::default(), spec, function };
+        bench.set_size("a", 0);
+        bench.load();
+        bench
+    }
+
+    fn load(&mut self) {
+        let (world, seen, function) = (self.host.world.clone(), self.seen.clone(), self.function);
+        let script = move |call: &Call| {
+            let time = world.state().now.as_duration().as_secs_f64();
+            seen.lock().unwrap().push(Seen { time, event: call.event(), object: object_of(call) });
+            function(call);
+        };
+        self.host.load(&declare(vec![self.spec.clone()]), Arc::new(Script(self.host.world.clone(), Arc::new(script))));
+    }
+
+    fn set_size(&self, name: &str, size: usize) {
+        self.host.world.state().server.put("things", name, &json!({"spec": {"size": size}}));
+    }
+
+    fn each<T>(&self, part: impl Fn(&Seen) -> T) -> Vec<T> {
+        self.seen.lock().unwrap().iter().map(part).collect()
+    }
+}
+
+fn on(trigger: &str) -> HandlerSpec {
+    handler("h", &[trigger], "things")
+}
+
+fn retry_in_a_minute(call: &Call) {
+    call.fail(Some(Severity::Temporary(Some(Duration::from_secs(60)))), "not yet".into());
+}
+
+#[test]
+fn backoff_doubles_with_jitter_up_to_its_longest() {
+    let mut bench = Bench::new(on("reconcile"), |call| call.fail(None, "no".into()));
+    bench.host.run_for(HOUR);
+    let times = bench.each(|seen| seen.time);
+    assert!(times.len() > 15);
+    for (failures, pair) in (0..).zip(times.windows(2)) {
+        let full = (0.5 * 2_f64.powi(failures)).min(300.0);
+        assert!((0.749 * full..=full).contains(&(pair[1] - pair[0])), "{times:?}");
+    }
+}
+
+#[test]
+fn a_requeue_comes_after_its_delay_unless_an_edit_comes_first() {
+    let mut bench = Bench::new(on("reconcile"), |call| call.requeue_after(Duration::from_secs(100)));
+    bench.host.run_for(Duration::from_secs(150));
+    bench.set_size("a", 1);
+    bench.host.run_for(Duration::from_secs(150));
+    assert_eq!(bench.each(|seen| seen.time), [0.0, 100.0, 150.0, 250.0]);
+}
+
+#[test]
+fn a_delay_and_a_count_of_attempts_outlast_a_crash() {
+    let mut bench = Bench::new(HandlerSpec { attempts: Some(3), ..on("create") }, retry_in_a_minute);
+    bench.host.run_for(Duration::from_secs(90));
+    bench.host.crash();
+    bench.load();
+    bench.host.run_for(HOUR);
+    assert_eq!(bench.each(|seen| seen.time), [0.0, 60.0, 120.0]);
+    assert_eq!(bench.host.world.state().events[0].reason, "HandlerFailed");
+}
+
+#[test]
+fn no_attempt_begins_after_the_timeout() {
+    let timeout = Some(Duration::from_secs(150));
+    let mut bench = Bench::new(HandlerSpec { timeout, ..on("create") }, retry_in_a_minute);
+    bench.host.run_for(HOUR);
+    assert_eq!(bench.each(|seen| seen.time), [0.0, 60.0, 120.0]);
+}
+
+#[test]
+fn a_timer_that_was_held_up_does_not_catch_up() {
+    let spec = HandlerSpec { interval: Some(Duration::from_secs(10)), sharp: true, ..on("timer") };
+    let mut bench = Bench::new(spec, |_| {});
+    bench.host.run_for(Duration::from_secs(15));
+    bench.host.wait(Duration::from_secs(60));
+    bench.host.run_for(Duration::from_secs(10));
+    assert_eq!(bench.each(|seen| seen.time), [0.0, 10.0, 75.0, 80.0]);
+}
+
+#[test]
+fn edits_during_a_call_coalesce_into_one_more() {
+    let mut bench = Bench::new(on("reconcile"), |_| {});
+    bench.host.run_watches();
+    (1..=9).for_each(|size| bench.set_size("a", size));
+    bench.host.run_watches();
+    bench.host.run_for(HOUR);
+    assert_eq!(bench.each(|seen| seen.object["spec"]["size"].clone()), [0, 9]);
+}
+
+#[test]
+fn a_full_event_buffer_keeps_the_newest_and_counts_the_rest() {
+    let mut bench = Bench::new(on("event"), |_| {});
+    bench.host.run_watches();
+    (1..=5000).for_each(|size| bench.set_size("a", size));
+    bench.host.run_watches();
+    bench.host.run_for(HOUR);
+    let sizes = bench.each(|seen| seen.object["spec"]["size"].as_u64().unwrap());
+    let collapsed = bench.host.engine.statistics().collapsed_events;
+    assert!(sizes.is_sorted() && collapsed > 0);
+    assert_eq!((sizes.last(), sizes.len() as u64 + collapsed), (Some(&5000), 5001));
+    assert!(bench.host.world.state().reports.iter().any(|report| report.message.contains("keeps only its newest")));
+}
+
+#[test]
+fn a_list_that_is_interrupted_still_yields_the_deletions_missed() {
+    let mut bench = Bench::new(on("event"), |_| {});
+    ["b", "c", "d", "e"].iter().for_each(|name| bench.set_size(name, 0));
+    bench.host.run_for(HOUR);
+    bench.host.world.state().server.delete("things", "e");
+    bench.host.relist();
+    // Far enough for the first page, which still holds `a`.
+    (0..2).for_each(|_| _ = bench.host.step());
+    bench.host.world.state().server.delete("things", "a");
+    bench.host.relist();
+    bench.host.run_for(HOUR);
+    let mut events =
+        bench.each(|seen| format!("{} {}", seen.event.unwrap(), seen.object["metadata"]["name"])).split_off(5);
+    events.sort();
+    assert_eq!(events, [r#"deleted "a""#, r#"deleted "e""#]);
+}

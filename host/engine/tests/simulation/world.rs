@@ -1,0 +1,86 @@
+//! The engine's outside. Every request waits twice, to be carried out and to be answered.
+
+use crate::server::Server;
+use futures::channel::oneshot;
+use futures::future::BoxFuture;
+use jiff::Timestamp;
+use kopje_engine::{ApiError, Footprint, FootprintEdit, KubernetesEvent, Outside, Report, Request, Response};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+type Answer = Result<Response, ApiError>;
+
+/// Something that goes on when the test says so.
+pub(crate) enum Waiting {
+    Request(Request, oneshot::Sender<Answer>),
+    Answer(Answer, oneshot::Sender<Answer>),
+    Pause(oneshot::Sender<()>),
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub(crate) now: Timestamp,
+    pub(crate) server: Server,
+    pub(crate) waiting: Vec<Waiting>,
+    pub(crate) reports: Vec<Report>,
+    pub(crate) events: Vec<KubernetesEvent>,
+    pub(crate) is_notified: bool,
+    footprint: BTreeMap<String, Option<String>>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct World(Arc<Mutex<State>>);
+
+impl World {
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn pause(&self) -> impl Future<Output = ()> + use<> {
+        let (resume, resumed) = oneshot::channel();
+        self.state().waiting.push(Waiting::Pause(resume));
+        async { _ = resumed.await }
+    }
+}
+
+impl Outside for World {
+    fn now(&self) -> Timestamp {
+        self.state().now
+    }
+
+    fn notify(&self) {
+        self.state().is_notified = true;
+    }
+
+    fn send(&self, request: Request) -> BoxFuture<'static, Answer> {
+        let (answer, answered) = oneshot::channel();
+        self.state().waiting.push(Waiting::Request(request, answer));
+        Box::pin(async { answered.await.unwrap() })
+    }
+
+    fn rediscover(&self) -> BoxFuture<'static, ()> {
+        Box::pin(self.pause())
+    }
+
+    fn read_footprint(&self, _: &str) -> BoxFuture<'static, Result<Footprint, String>> {
+        let data = self.state().footprint.clone().into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
+        Box::pin(async move { Footprint::read(&data) })
+    }
+
+    fn edit_footprint(&self, _: &str, edit: FootprintEdit) -> BoxFuture<'static, Result<(), String>> {
+        self.state().footprint.extend(edit.changes());
+        let pause = self.pause();
+        Box::pin(async {
+            pause.await;
+            Ok(())
+        })
+    }
+
+    fn report(&self, report: Report) {
+        self.state().reports.push(report);
+    }
+
+    fn post_event(&self, event: KubernetesEvent) {
+        self.state().events.push(event);
+    }
+}
