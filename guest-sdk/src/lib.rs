@@ -40,6 +40,7 @@ mod error;
 mod function;
 mod guest;
 mod handler;
+pub mod http;
 mod json;
 mod patch;
 mod registry;

@@ -89,7 +89,9 @@ words! {
         Swap = "swap",
         /// The plugin was removed.
         Unload = "unload",
-        /// The host is stopping.
+        /// Another replica takes over.
+Standby = "standby",
+/// The host is stopping.
         Shutdown = "shutdown",
     }
 }

@@ -35,10 +35,9 @@ struct Shelf {
 
 impl Footprints {
     pub(crate) fn new(client: &Client, options: &StateOptions, state: &StateDir) -> Self {
-        let (version, plural, kind) = ("v1".into(), "configmaps".into(), "ConfigMap".into());
         let shelf = Shelf {
-            view: View::whole(Arc::new(Resource { version, plural, kind, namespaced: true, ..Resource::default() })),
-            namespace: options.state_namespace.clone().unwrap_or_else(|| client.default_namespace().into()),
+            view: View::whole(Resource::built_in("", "configmaps", "ConfigMap")),
+            namespace: options.namespace(client),
             dir: state.footprints(&client.server()),
             client: client.clone(),
         };

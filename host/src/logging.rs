@@ -63,6 +63,14 @@ macro_rules! log_at {
     };
 }
 
+pub(crate) fn shows(level: Level) -> bool {
+    match level {
+        Level::Debug => tracing::enabled!(tracing::Level::DEBUG),
+        Level::Info => tracing::enabled!(tracing::Level::INFO),
+        Level::Warn | Level::Error => true,
+    }
+}
+
 pub(crate) fn report(report: &Report) {
     log_at!(
         report.level,

@@ -3,6 +3,7 @@
 mod cli;
 mod discovery;
 mod driver;
+mod election;
 mod footprints;
 mod logging;
 mod orphans;

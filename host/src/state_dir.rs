@@ -15,6 +15,10 @@ impl StateDir {
         chosen.or_else(default).map(Self).context("there is no cache folder for this user; give a --state-dir")
     }
 
+    pub(crate) fn path(&self) -> &Path {
+        &self.0
+    }
+
     /// One that cannot be made is reported by each write to it, and stops nothing.
     pub(crate) fn compiled(&self) -> Result<PathBuf> {
         let dir = self.0.join("compiled");
@@ -38,7 +42,7 @@ impl StateDir {
     }
 }
 
-fn short_digest(bytes: &[u8]) -> String {
+pub(crate) fn short_digest(bytes: &[u8]) -> String {
     hex::encode(&Sha256::digest(bytes)[..8])
 }
 

@@ -5,7 +5,8 @@ use crate::footprints::Footprints;
 use futures::future::BoxFuture;
 use jiff::Timestamp;
 use kopje_cluster::{Client, EventPoster};
-use kopje_engine::{ApiError, Footprint, FootprintEdit, KubernetesEvent, Outside, Report, Request, Response};
+use kopje_engine::{ApiError, Footprint, FootprintEdit, KubernetesEvent, Level, Outside, Report, Request, Response};
+use std::time::Duration;
 use tokio::sync::Notify;
 
 pub(crate) struct World {
@@ -28,6 +29,10 @@ impl Outside for World {
         Timestamp::now()
     }
 
+    fn sleep(&self, length: Duration) -> BoxFuture<'static, ()> {
+        Box::pin(tokio::time::sleep(length))
+    }
+
     fn notify(&self) {
         self.news.notify_one();
     }
@@ -47,6 +52,10 @@ impl Outside for World {
 
     fn edit_footprint(&self, plugin: &str, edit: FootprintEdit) -> BoxFuture<'static, Result<(), String>> {
         self.footprints.edit(plugin, &edit)
+    }
+
+    fn logs(&self, level: Level) -> bool {
+        crate::logging::shows(level)
     }
 
     fn report(&self, report: Report) {

@@ -59,6 +59,11 @@ impl Client {
         self.config.cluster_url.to_string()
     }
 
+    /// Whether the kubeconfig itself impersonates someone, which would override a plugin's account.
+    pub fn impersonates(&self) -> bool {
+        self.config.auth_info.impersonate.is_some()
+    }
+
     /// The namespace of the kubeconfig's context, or of the pod.
     pub fn default_namespace(&self) -> &str {
         &self.config.default_namespace
@@ -242,7 +247,10 @@ pub(crate) fn to_http(request: &Request) -> Result<http::Request<Body>, ApiError
         (true, false) => "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json",
     };
     let body = request.body.clone().map_or_else(Body::empty, |body| body.into_bytes().into());
-    let builder =
+    let mut builder =
         http::Request::builder().method(method).uri(uri).header(ACCEPT, accept).header(CONTENT_TYPE, content_type);
+    if let Some(account) = &request.view.account {
+        builder = builder.header("impersonate-user", &**account);
+    }
     builder.body(body).map_err(|error| ApiError::bad_request(format!("the request cannot be sent: {error}")))
 }

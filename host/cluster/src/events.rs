@@ -36,27 +36,20 @@ struct Poster {
     view: View,
     instance: String,
     series: HashMap<KubernetesEvent, Series>,
-    /// The statuses of the failures that have been logged.
-    complaints: HashSet<u16>,
+    /// The accounts and statuses of the failures that have been logged.
+    complaints: HashSet<(Option<Arc<str>>, u16)>,
 }
 
 impl EventPoster {
     /// Starts the task, which ends with the last clone.
     pub fn start(client: Client) -> Self {
-        let resource = Resource {
-            group: "events.k8s.io".into(),
-            version: "v1".into(),
-            plural: "events".into(),
-            namespaced: true,
-            ..Resource::default()
-        };
         let instance = std::env::var("HOSTNAME")
             .ok()
             .filter(|name| (1..=128).contains(&name.len()))
             .unwrap_or_else(|| "kopje".into());
         let mut poster = Poster {
             client,
-            view: View::whole(Arc::new(resource)),
+            view: View::whole(Resource::built_in("events.k8s.io", "events", "Event")),
             instance,
             series: HashMap::new(),
             complaints: HashSet::new(),
@@ -90,10 +83,16 @@ impl EventPoster {
 
 impl Poster {
     async fn post(&mut self, event: KubernetesEvent) {
+        let account = event.account.clone();
         match self.send(event).await {
-            Err(error) if error.reason != "NamespaceTerminating" && self.complaints.insert(error.code) => {
-                let fix =
-                    if error.code == 403 { "; grant the host create and patch on events.events.k8s.io" } else { "" };
+            Err(error)
+                if error.reason != "NamespaceTerminating" && self.complaints.insert((account.clone(), error.code)) =>
+            {
+                let fix = format!(
+                    "; grant {} create and patch on events.events.k8s.io",
+                    account.as_deref().unwrap_or("the host")
+                );
+                let fix = if error.code == 403 { &fix } else { "" };
                 tracing::warn!("an Event could not be posted: {error}{fix}");
             }
             _ => {}
@@ -101,6 +100,7 @@ impl Poster {
     }
 
     async fn send(&mut self, event: KubernetesEvent) -> Result<(), ApiError> {
+        let view = View { account: event.account.clone(), ..self.view.clone() };
         let now = format!("{:.6}", Timestamp::now());
         let namespace = if event.regarding.namespace.is_empty() { "default" } else { &event.regarding.namespace };
         if let Some(series) = self.series.get_mut(&event).filter(|series| series.last.elapsed() < SERIES_WINDOW) {
@@ -108,7 +108,7 @@ impl Poster {
             let body = Some(json!({"series": {"count": series.count, "lastObservedTime": now}}).to_string());
             match self
                 .client
-                .send(&Request { body, ..Request::new(Verb::MergePatch, &self.view, namespace, &series.name) })
+                .send(&Request { body, ..Request::new(Verb::MergePatch, &view, namespace, &series.name) })
                 .await
             {
                 Err(error) if error.code == 404 => {}
@@ -128,7 +128,7 @@ impl Poster {
             "reportingInstance": self.instance,
         });
         self.client
-            .send(&Request { body: Some(body.to_string()), ..Request::new(Verb::Create, &self.view, namespace, "") })
+            .send(&Request { body: Some(body.to_string()), ..Request::new(Verb::Create, &view, namespace, "") })
             .await?;
         if self.series.len() >= MOST_SERIES {
             self.series.clear();

@@ -1,4 +1,4 @@
-//! The API server: requests, discovery, watches and Events. The only user of kube.
+//! The API server: requests, discovery, watches, Events and Leases. The only user of kube.
 //!
 //! kube supplies configuration, TLS and authentication. Deadlines, retries and the list-and-watch
 //! loop are our own, so that no failure is silent and no object is decoded more than it must be.
@@ -6,9 +6,11 @@
 mod client;
 mod discovery;
 mod events;
+mod leases;
 mod watch;
 
 pub use client::{Client, ConnectError};
 pub use discovery::Discovery;
 pub use events::EventPoster;
+pub use leases::{LeaseState, Leases};
 pub use watch::{WatchSink, watch};

@@ -2,6 +2,8 @@
 
 use crate::data::catalog::{Catalog, View};
 use crate::data::object::{Object, ObjectKey};
+use crate::declare::manifest::Version;
+use crate::gate::Gate;
 use crate::outside::{Effect, Outside, WatchEvent, WatchId};
 use crate::request::{ApiError, Request, Response, Verb};
 use crate::state::State;
@@ -18,13 +20,11 @@ pub struct Settings {
     pub namespaces: BTreeSet<Arc<str>>,
     /// How many objects are worked on at once.
     pub workers: usize,
-    /// How many of those one plugin may have.
-    pub workers_per_plugin: usize,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { namespaces: BTreeSet::new(), workers: 64, workers_per_plugin: 16 }
+        Self { namespaces: BTreeSet::new(), workers: 64 }
     }
 }
 
@@ -48,7 +48,11 @@ pub struct Statistics {
 
 /// The engine. Clones share everything.
 #[derive(Clone)]
-pub struct Engine(Arc<Shared>);
+pub struct Engine {
+    shared: Arc<Shared>,
+    /// The shared one, or a plugin's gate in front of it.
+    outside: Arc<dyn Outside>,
+}
 
 struct Shared {
     state: Mutex<State>,
@@ -67,7 +71,8 @@ pub(crate) struct Origin<'a> {
 impl Engine {
     /// An engine with no plugins and an empty catalog.
     pub fn new(settings: Settings, outside: Arc<dyn Outside>) -> Self {
-        Self(Arc::new(Shared { state: Mutex::new(State::new(settings, outside.clone())), outside }))
+        let state = Mutex::new(State::new(settings, outside.clone()));
+        Self { shared: Arc::new(Shared { state, outside: outside.clone() }), outside }
     }
 
     /// What to do now, and when to poll again if [`Outside::notify`] does not say so first.
@@ -96,11 +101,6 @@ impl Engine {
         self.update(|state| state.observe(watch, event))
     }
 
-    /// Whether one of the plugin's passes is running, and so may still write.
-    pub fn is_working_for(&self, plugin: &str) -> bool {
-        self.state().agenda.is_busy(plugin)
-    }
-
     /// What the engine holds now.
     pub fn statistics(&self) -> Statistics {
         let state = self.state();
@@ -111,18 +111,24 @@ impl Engine {
         }
     }
 
+    /// The handle for all that is done on a plugin's behalf.
+    pub(crate) fn acting_for(&self, version: &Arc<Version>) -> Self {
+        let gate = Gate { outside: self.shared.outside.clone(), version: version.clone() };
+        Self { shared: self.shared.clone(), outside: Arc::new(gate) }
+    }
+
     pub(crate) fn outside(&self) -> &dyn Outside {
-        &*self.0.outside
+        &*self.outside
     }
 
     /// For reads, and for changes that cannot make work ready.
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
-        self.0.state.lock().expect("the engine panicked earlier, so its state cannot be trusted")
+        self.shared.state.lock().expect("the engine panicked earlier, so its state cannot be trusted")
     }
 
     pub(crate) fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let result = change(&mut self.state());
-        self.0.outside.notify();
+        self.outside.notify();
         result
     }
 

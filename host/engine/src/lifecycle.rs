@@ -7,6 +7,7 @@ use crate::declare::manifest::Version;
 use crate::declare::retry::Severity;
 use crate::declare::subscription::SubscriptionId;
 use crate::engine::Engine;
+use crate::gate::Role;
 use crate::outside::Level;
 use crate::state::binding::SubscriptionState;
 use crate::state::store::{SharedStore, Staged};
@@ -24,6 +25,8 @@ pub enum StopReason {
     Swap,
     /// The plugin was removed.
     Unload,
+    /// Another replica takes over.
+    Standby,
     /// The host is stopping.
     Shutdown,
 }
@@ -36,6 +39,7 @@ impl StopReason {
             Self::Unmatched => "unmatched",
             Self::Swap => "swap",
             Self::Unload => "unload",
+            Self::Standby => "standby",
             Self::Shutdown => "shutdown",
         }
     }
@@ -44,10 +48,16 @@ impl StopReason {
 /// A version whose `startup` has succeeded. Dropping it undoes what that stored and subscribed.
 pub struct Started {
     pub(crate) version: Arc<Version>,
-    /// None if the plugin was loaded already.
+    /// None if it goes on from the version before, or stands by.
     pub(crate) footprint: Option<Footprint>,
     pub(crate) staged: Staged,
     pub(crate) outputs: Vec<(SubscriptionId, Output)>,
+}
+
+impl Started {
+    fn standing_by(version: Arc<Version>) -> Self {
+        Self { version, footprint: None, staged: Staged::new(), outputs: Vec::new() }
+    }
 }
 
 /// Why a version did not start.
@@ -69,8 +79,10 @@ pub struct Stopped {
 }
 
 impl Engine {
-    /// Checks a version against the cluster and runs its `startup`. The active version is not disturbed.
-    pub async fn start(&self, version: Arc<Version>) -> Result<Started, StartError> {
+    /// Checks a version against the cluster and, unless it is to stand by, runs its `startup`. The
+    /// active version is not disturbed.
+    pub async fn start(&self, version: &Version, role: Role) -> Result<Started, StartError> {
+        let version = version.in_role(role);
         let temporary = |message: String| StartError { message, permanent: false };
         let store = {
             let state = self.state();
@@ -86,8 +98,12 @@ impl Engine {
                     ));
                 }
             }
-            state.plugins.get(&version.name).map(|plugin| plugin.store.fork())
+            let continued = state.plugins.get(&version.name).filter(|plugin| version.can_continue(&plugin.version));
+            continued.map(|plugin| plugin.store.fork())
         };
+        if version.role.is_standby() {
+            return Ok(Started::standing_by(version));
+        }
         let footprint = match store {
             Some(_) => None,
             None => Some(self.outside().read_footprint(&version.name).await.map_err(temporary)?),
@@ -117,6 +133,12 @@ impl Engine {
         Some(Stopped { engine: self.clone(), version, store, reason: StopReason::Swap })
     }
 
+    /// Stops acting for a plugin, and keeps its caches warm. Returns the version that was acting.
+    pub fn stand_by(&self, name: &str) -> Option<Stopped> {
+        let standby = self.state().plugins.get(name)?.version.in_role(Role::Standby);
+        Some(Stopped { reason: StopReason::Standby, ..self.activate(Started::standing_by(standby))? })
+    }
+
     /// Unloads a plugin. Its records and finalizers stay.
     pub fn deactivate(&self, name: &str, reason: StopReason) -> Option<Stopped> {
         let (version, store) = self.update(|state| state.deactivate(name, reason))?;
@@ -130,14 +152,22 @@ impl Engine {
         handler: &Arc<Handler>,
         cause: Cause,
     ) -> Arc<Call> {
-        Call::new(self, version, store, handler, cause, Circumstances::default())
+        let of = Circumstances { redactor: version.redactor.clone(), ..Circumstances::default() };
+        Call::new(&self.acting_for(version), version, store, handler, cause, of)
     }
 }
 
 impl Stopped {
-    /// Runs the version's `cleanup` handlers, once each. Its other calls should have ended by now.
+    /// Whether one of its calls or passes is still running, and so may write.
+    pub fn is_busy(&self) -> bool {
+        Arc::strong_count(&self.version) > 1
+    }
+
+    /// Runs the version's `cleanup` handlers, once each, if it may still write. Its other calls should have ended by now.
     pub async fn clean_up(self) {
-        for handler in self.version.handlers.iter().filter(|handler| handler.has(Cause::Cleanup)) {
+        for handler in
+            self.version.handlers.iter().filter(|handler| handler.has(Cause::Cleanup) && self.version.role.may_write())
+        {
             let call = self.engine.lifecycle_call(&self.version, &self.store, handler, Cause::Cleanup);
             call.stop.request(self.reason);
             call.report_final(&call.run().await);

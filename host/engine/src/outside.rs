@@ -15,6 +15,8 @@ use std::time::Duration;
 pub trait Outside: Send + Sync {
     /// The wall-clock time.
     fn now(&self) -> Timestamp;
+    /// Resolves after this long.
+    fn sleep(&self, length: Duration) -> BoxFuture<'static, ()>;
     /// Says that [`Engine::poll`](crate::Engine::poll) may have something new.
     fn notify(&self);
     /// Sends one request, within a deadline.
@@ -25,6 +27,8 @@ pub trait Outside: Send + Sync {
     fn read_footprint(&self, plugin: &str) -> BoxFuture<'static, Result<Footprint, String>>;
     /// Edits a plugin's footprint. Edits are stored in the order of the calls, awaited or not.
     fn edit_footprint(&self, plugin: &str, edit: FootprintEdit) -> BoxFuture<'static, Result<(), String>>;
+    /// Whether the log shows lines of this level.
+    fn logs(&self, level: Level) -> bool;
     /// Writes a line to the log.
     fn report(&self, report: Report);
     /// Posts a Kubernetes Event, if it can.
@@ -74,7 +78,10 @@ impl fmt::Display for WatchKey {
         if !self.namespace.is_empty() {
             write!(f, " in namespace {}", self.namespace)?;
         }
-        if self.labels.is_empty() { Ok(()) } else { write!(f, " with labels {}", self.labels) }
+        if !self.labels.is_empty() {
+            write!(f, " with labels {}", self.labels)?;
+        }
+        self.view.account.as_ref().map_or(Ok(()), |account| write!(f, " as {account}"))
     }
 }
 
@@ -133,6 +140,8 @@ pub struct Report {
     pub duration: Option<Duration>,
     /// How it ended: `ok`, `retry`, `failed`, `ignored` or `stopped`.
     pub outcome: Option<&'static str>,
+    /// Whether the plugin's code wrote it.
+    pub(crate) is_guests: bool,
 }
 
 impl Report {
@@ -148,6 +157,7 @@ impl Report {
             object: None,
             duration: None,
             outcome: None,
+            is_guests: false,
         }
     }
 }
@@ -157,6 +167,8 @@ impl Report {
 pub struct KubernetesEvent {
     /// The plugin that reports it.
     pub plugin: Arc<str>,
+    /// The user to post it as; none for the host itself.
+    pub account: Option<Arc<str>>,
     /// The object it is about.
     pub regarding: Reference,
     /// Whether its type is Warning rather than Normal.

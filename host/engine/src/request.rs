@@ -107,10 +107,8 @@ impl Request {
 
     pub(crate) fn access(&self) -> Access<'_> {
         Access {
-            verb: self.verb.right(),
-            resource: self.resource(),
             subresource: self.subresource.as_deref(),
-            namespace: Some(self.namespace.as_str()).filter(|namespace| !namespace.is_empty()),
+            ..Access::new(self.verb.right(), self.resource(), &self.namespace)
         }
     }
 }

@@ -13,7 +13,6 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::io::AsyncWriteExt;
 
-const TIME_LIMIT: Duration = Duration::from_secs(300);
 const MEMORY_LIMIT: u64 = 4 << 30;
 const INVALID_COMPONENT: u8 = 65;
 /// Address space for one memory, which moves if it outgrows this. The default of 4 GiB saves
@@ -42,7 +41,12 @@ fn invalid(why: &str) -> LoadError {
 }
 
 impl Compiler {
-    pub(crate) async fn compile(&self, engine: &wasmtime::Engine, wasm: Arc<[u8]>) -> Result<Vec<u8>, LoadError> {
+    pub(crate) async fn compile(
+        &self,
+        engine: &wasmtime::Engine,
+        wasm: Arc<[u8]>,
+        time_limit: Duration,
+    ) -> Result<Vec<u8>, LoadError> {
         let unavailable =
             |error: &dyn std::fmt::Display| LoadError::Unavailable(format!("the compiler did not run: {error}"));
         let Self::Child(program, arguments) = self else {
@@ -56,10 +60,10 @@ impl Compiler {
         let stdin = child.stdin.take();
         // If this fails the child has died, and its status says why.
         let feed = async move { stdin?.write_all(&wasm).await.ok() };
-        let (_, output) = tokio::time::timeout(TIME_LIMIT, futures::future::join(feed, child.wait_with_output()))
+        let (_, output) = tokio::time::timeout(time_limit, futures::future::join(feed, child.wait_with_output()))
             .await
             .map_err(|_| {
-                LoadError::Invalid(format!("compiling it takes more than {} s; make it smaller", TIME_LIMIT.as_secs()))
+                LoadError::Invalid(format!("compiling it takes more than {time_limit:?}; make it smaller, or raise limits.compileTime in its YAML"))
             })?;
         let output = output.map_err(|error| unavailable(&error))?;
         let complaint =

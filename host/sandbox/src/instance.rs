@@ -1,24 +1,53 @@
 //! The host's side of one instance: all that its imports can reach.
 
-use crate::deadline::CpuTime;
+use crate::Setup;
+use crate::deadline::{CpuTime, Lines};
+use crate::http::{MOST_REQUESTS, Outbound};
 use crate::limits::Allowance;
 use crate::stdio::Console;
 use kopje_engine::{Call, Declaration};
 use std::sync::Arc;
-use wasmtime::component::ResourceTable;
+use std::sync::atomic::AtomicUsize;
+use tokio::sync::Semaphore;
+use wasmtime::component::{Resource, ResourceTable, ResourceTableError};
 use wasmtime::{Store, Trap, UpdateDeadline};
-use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+use wasmtime_wasi::{FsPerms, WasiCtx, WasiCtxView, WasiView};
+use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
-const MOST_HANDLES: usize = 10_000;
+const MOST_HANDLES: usize = 2048;
+/// Any of these may be one of the host's file descriptors.
+const MOST_HANDLES_WITH_FOLDERS: usize = 256;
+const LARGEST_HEADERS: usize = 32 * 1024;
 /// What builders may make the host hold, in one call or between two waits.
 const BUILDER_BYTES: usize = 64 * 1024 * 1024;
 
+/// What the instances of one version share.
+pub(crate) struct Commons {
+    pub(crate) setup: Arc<Setup>,
+    memory: Arc<AtomicUsize>,
+    connections: Arc<Semaphore>,
+    lines: Lines,
+}
+
+impl Commons {
+    pub(crate) fn new(setup: Setup, lines: Lines) -> Self {
+        Self {
+            setup: Arc::new(setup),
+            memory: Arc::default(),
+            connections: Arc::new(Semaphore::new(MOST_REQUESTS)),
+            lines,
+        }
+    }
+}
+
 pub(crate) struct Host {
     wasi: WasiCtx,
+    http: WasiHttpCtx,
+    outbound: Outbound,
     pub(crate) table: ResourceTable,
     pub(crate) allowance: Allowance,
     pub(crate) console: Console,
-    pub(crate) config: Arc<str>,
+    pub(crate) setup: Arc<Setup>,
     pub(crate) cpu_time: Arc<CpuTime>,
     /// Some while `register` runs.
     pub(crate) declaration: Option<Declaration>,
@@ -28,43 +57,77 @@ pub(crate) struct Host {
     pub(crate) call: Option<Arc<Call>>,
     /// What the guest said just before it trapped.
     pub(crate) last_words: Option<String>,
+    builders: usize,
     pub(crate) builder_bytes: usize,
 }
 
 impl Host {
-    pub(crate) fn store(engine: &wasmtime::Engine, config: Arc<str>, memory: usize, console: Console) -> Store<Self> {
+    pub(crate) fn store(engine: &wasmtime::Engine, commons: &Commons, console: Console) -> Result<Store<Self>, String> {
+        let setup = commons.setup.clone();
         let mut wasi = WasiCtx::builder();
-        wasi.stdout(console.stream(false))
-            .stderr(console.stream(true))
-            .allow_tcp(false)
-            .allow_udp(false)
-            .max_random_size(1 << 20);
-        let mut table = ResourceTable::new();
-        table.set_max_capacity(MOST_HANDLES);
+        wasi.stdout(console.stream(false)).stderr(console.stream(true)).envs(&setup.environment);
+        wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false).max_random_size(1 << 20);
+        for folder in &setup.folders {
+            let access = if folder.writable { FsPerms::ReadWrite } else { FsPerms::ReadOnly };
+            wasi.preopened_dir(&folder.path, &folder.mount_path, access)
+                .map_err(|error| format!("its folder {} cannot be opened: {error}", folder.path.display()))?;
+        }
+        let (mut table, mut http) = (ResourceTable::new(), WasiHttpCtx::new());
+        table.set_max_capacity(if setup.folders.is_empty() { MOST_HANDLES } else { MOST_HANDLES_WITH_FOLDERS });
+        http.set_field_size_limit(LARGEST_HEADERS);
         let host = Self {
             wasi: wasi.build(),
+            http,
+            outbound: Outbound::new(setup.clone(), commons.connections.clone()),
             table,
-            allowance: Allowance::new(memory),
+            allowance: Allowance::new(setup.limits, commons.memory.clone()),
             console,
-            config,
-            cpu_time: Arc::default(),
+            setup,
+            cpu_time: Arc::new(CpuTime::new(commons.lines.clone())),
             declaration: None,
             refusal: None,
             call: None,
             last_words: None,
+            builders: 0,
             builder_bytes: 0,
         };
         let mut store = Store::new(engine, host);
         store.limiter(|host| &mut host.allowance);
-        // tokio's own yield also lets sockets and timers have their turn.
-        store.epoch_deadline_callback(|_| Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now()))));
+        store.epoch_deadline_callback(|store| {
+            Ok(UpdateDeadline::YieldCustom(1, Box::pin(store.data().cpu_time.clone().give_way())))
+        });
         store.set_epoch_deadline(1);
-        store
+        Ok(store)
+    }
+
+    pub(crate) fn switch_to(&mut self, call: Option<Arc<Call>>) {
+        self.outbound.switch_to(call.clone());
+        self.call = call;
+        self.renew_builder_budget();
+    }
+
+    /// Not while a builder lives, or a guest could gather more with each call.
+    pub(crate) fn renew_builder_budget(&mut self) {
+        if self.builders == 0 {
+            self.builder_bytes = 0;
+        }
+    }
+
+    pub(crate) fn add_builder<T: Send + 'static>(&mut self, builder: T, bytes: usize) -> wasmtime::Result<Resource<T>> {
+        self.hold(bytes)?;
+        self.builders += 1;
+        Ok(self.table.push(builder)?)
+    }
+
+    pub(crate) fn take_builder<T: 'static>(&mut self, builder: Resource<T>) -> wasmtime::Result<T> {
+        let builder = self.table.delete(builder)?;
+        self.builders -= 1;
+        Ok(builder)
     }
 
     /// Counts text that a builder keeps outside the guest's own memory.
     pub(crate) fn hold(&mut self, bytes: usize) -> wasmtime::Result<()> {
-        self.builder_bytes += bytes + 64;
+        self.builder_bytes = self.builder_bytes.saturating_add(bytes).saturating_add(64);
         if self.builder_bytes > BUILDER_BYTES {
             wasmtime::bail!("it holds more than 64 MiB in requests, subscriptions and declarations");
         }
@@ -78,6 +141,12 @@ impl Host {
                 "it trapped: the stack overflowed, as it does in endless recursion".into()
             }
             (None, Some(trap)) => format!("it trapped: {}", trap.to_string().trim_start_matches("wasm trap: ")),
+            (None, None) if matches!(error.downcast_ref(), Some(ResourceTableError::Full)) => {
+                format!(
+                    "it holds more than {} handles; drop those that it has finished with",
+                    self.table.max_capacity()
+                )
+            }
             (None, None) => error.root_cause().to_string(),
         }
     }
@@ -86,5 +155,11 @@ impl Host {
 impl WasiView for Host {
     fn ctx(&mut self) -> WasiCtxView<'_> {
         WasiCtxView { ctx: &mut self.wasi, table: &mut self.table }
+    }
+}
+
+impl WasiHttpView for Host {
+    fn http(&mut self) -> WasiHttpCtxView<'_> {
+        WasiHttpCtxView { hooks: &mut self.outbound, table: &mut self.table, ctx: &mut self.http }
     }
 }

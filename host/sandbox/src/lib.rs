@@ -6,17 +6,21 @@
 mod cache;
 mod compile;
 mod deadline;
+mod http;
 mod inspect;
 mod instance;
 mod limits;
 mod program;
+mod setup;
 mod stdio;
 mod v1;
 
 pub use compile::{Compiler, serve_compilation};
+pub use http::AllowedHost;
 pub use inspect::without_trailer;
 pub use limits::Limits;
 pub use program::{GuestLog, Program};
+pub use setup::{Folder, Setup};
 
 use cache::Cache;
 use deadline::Ticker;
@@ -63,6 +67,7 @@ impl Sandbox {
         let engine = compile::engine().map_err(unavailable)?;
         let mut linker = Linker::new(&engine);
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)
+            .and_then(|()| wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker))
             .and_then(|()| v1::link(&mut linker))
             .map_err(unavailable)?;
         let (cache, ticker) =
@@ -74,8 +79,7 @@ impl Sandbox {
     pub async fn load(
         &self,
         wasm: Arc<[u8]>,
-        config: String,
-        limits: Limits,
+        setup: Setup,
         log: GuestLog,
     ) -> Result<(Arc<Program>, Declaration), LoadError> {
         inspect::check_component(&wasm)?;
@@ -83,11 +87,11 @@ impl Sandbox {
             Some(component) => component,
             None => {
                 let _turn = self.compilations.acquire().await;
-                let compiled = self.compiler.compile(self.linker.engine(), wasm.clone()).await?;
+                let compiled = self.compiler.compile(self.linker.engine(), wasm.clone(), setup.limits.compile).await?;
                 self.cache.clone().write(wasm, compiled).await?
             }
         };
         let template = v1::Template::new(&self.linker, &component).map_err(LoadError::Invalid)?;
-        Program::start(template, self.ticker.clone(), config, limits, log).await
+        Program::start(template, self.ticker.clone(), setup, log).await
     }
 }

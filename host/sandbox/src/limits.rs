@@ -1,5 +1,7 @@
-//! What one call may use.
+//! What one call may use, and what all of a plugin's instances may use together.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 use wasmtime::ResourceLimiter;
 
@@ -10,39 +12,64 @@ const MOST_TABLE_ELEMENTS: usize = 1_000_000;
 pub struct Limits {
     /// Bytes of memory for one instance.
     pub memory: usize,
+    /// Bytes of memory for all instances.
+    pub total_memory: usize,
     /// Processor time for one call, or between two waits of a daemon.
     pub cpu: Duration,
     /// Time for one call, its requests included. Daemons have none.
     pub wall: Duration,
+    /// Time to compile the component.
+    pub compile: Duration,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { memory: 128 * 1024 * 1024, cpu: Duration::from_secs(5), wall: Duration::from_secs(60) }
+        Self {
+            memory: 128 << 20,
+            total_memory: 2 << 30,
+            cpu: Duration::from_secs(5),
+            wall: Duration::from_secs(60),
+            compile: Duration::from_secs(300),
+        }
     }
 }
 
 /// Counts all of an instance's memories and tables together, since a component may have many.
 pub(crate) struct Allowance {
-    limit: usize,
+    limits: Limits,
     pub(crate) memory: usize,
+    /// Of all the version's instances.
+    total: Arc<AtomicUsize>,
     elements: usize,
 }
 
 impl Allowance {
-    pub(crate) fn new(limit: usize) -> Self {
-        Self { limit, memory: 0, elements: 0 }
+    pub(crate) fn new(limits: Limits, total: Arc<AtomicUsize>) -> Self {
+        Self { limits, memory: 0, total, elements: 0 }
+    }
+}
+
+impl Drop for Allowance {
+    fn drop(&mut self) {
+        self.total.fetch_sub(self.memory, Ordering::Relaxed);
     }
 }
 
 impl ResourceLimiter for Allowance {
     // Traps rather than refuses: a guest that is refused memory aborts, without saying why.
     fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
-        self.memory = self.memory.saturating_add(desired - current);
-        if self.memory > self.limit {
+        let (Limits { memory, total_memory, .. }, growth) = (self.limits, desired - current);
+        if self.memory.saturating_add(growth) > memory {
             wasmtime::bail!(
                 "it needs more than its {} MiB of memory; raise limits.memory in its YAML if that is meant",
-                self.limit >> 20
+                memory >> 20
+            );
+        }
+        self.memory += growth;
+        if self.total.fetch_add(growth, Ordering::Relaxed) + growth > total_memory {
+            wasmtime::bail!(
+                "its calls together need more than {} MiB of memory; raise limits.totalMemory in its YAML if that is meant",
+                total_memory >> 20
             );
         }
         Ok(true)

@@ -4,16 +4,15 @@
 //! and so is one that stays idle, so a guest's memory may vanish between any two calls.
 
 use crate::deadline::Ticker;
-use crate::instance::Host;
+use crate::instance::{Commons, Host};
 use crate::stdio::Console;
 use crate::v1::{Instance, Template};
-use crate::{Limits, LoadError};
+use crate::{Limits, LoadError, Setup};
 use futures::future::BoxFuture;
 use kopje_engine::{Call, Declaration, Guest, Level};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
-use tokio_util::task::TaskTracker;
 
 const IDLE_TIME: Duration = Duration::from_secs(30);
 
@@ -25,45 +24,30 @@ pub struct Program {
     this: Weak<Self>,
     template: Template,
     ticker: Arc<Ticker>,
-    config: Arc<str>,
+    commons: Commons,
     limits: Limits,
     /// What the first instance declared, and so what every later one must.
     declaration: OnceLock<Declaration>,
     /// The most recently used is last.
     idle: Mutex<Vec<(Instance, Instant)>>,
-    calls: TaskTracker,
 }
 
 impl Program {
     pub(crate) async fn start(
         template: Template,
         ticker: Arc<Ticker>,
-        config: String,
-        limits: Limits,
+        setup: Setup,
         log: GuestLog,
     ) -> Result<(Arc<Self>, Declaration), LoadError> {
-        let (declaration, idle, calls) = Default::default();
-        let program = Arc::new_cyclic(|this| Self {
-            this: this.clone(),
-            template,
-            ticker,
-            config: config.into(),
-            limits,
-            declaration,
-            idle,
-            calls,
-        });
+        let (declaration, idle) = Default::default();
+        let (limits, commons) = (setup.limits, Commons::new(setup, ticker.lines()));
+        let program =
+            Arc::new_cyclic(|this| Self { this: this.clone(), template, ticker, commons, limits, declaration, idle });
         let (instance, declaration) = program.instantiate(Some(log)).await.map_err(LoadError::Invalid)?;
         program.declaration.get_or_init(|| declaration.clone());
         program.rest(instance);
         tokio::spawn(Self::drop_idle_instances(Arc::downgrade(&program)));
         Ok((program, declaration))
-    }
-
-    /// Resolves when no call is running.
-    pub async fn drained(&self) {
-        self.calls.close();
-        self.calls.wait().await;
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<(Instance, Instant)>> {
@@ -86,7 +70,7 @@ impl Program {
     }
 
     async fn instantiate(&self, log: Option<GuestLog>) -> Result<(Instance, Declaration), String> {
-        let store = Host::store(self.template.engine(), self.config.clone(), self.limits.memory, Console::new(log));
+        let store = Host::store(self.template.engine(), &self.commons, Console::new(log))?;
         let cpu_time = store.data().cpu_time.clone();
         let registered =
             timeout(self.limits.wall, self.ticker.within(self.limits.cpu, &cpu_time, self.template.register(store)))
@@ -149,6 +133,6 @@ impl Program {
 impl Guest for Program {
     fn handle(&self, call: Arc<Call>) -> BoxFuture<'static, Result<(), String>> {
         let program = self.this.upgrade();
-        Box::pin(self.calls.track_future(async move { program.ok_or("the plugin has been unloaded")?.run(call).await }))
+        Box::pin(async move { program.ok_or("the plugin has been unloaded")?.run(call).await })
     }
 }

@@ -1,9 +1,11 @@
-//! A version that has been compiled, registered and checked, without touching the cluster.
+//! A version that has been compiled, registered and checked, without changing anything in the cluster.
 
-use super::settings::{OnUnload, Settings};
+use super::Plugins;
+use super::settings::{Resolved, Settings};
 use super::source::{Failure, Outlook, Source};
 use kopje_engine::Version;
-use kopje_sandbox::{LoadError, Program, Sandbox};
+use kopje_sandbox::LoadError;
+use sha2::{Digest, Sha256};
 use std::sync::Arc;
 
 /// How much of the build's digest logs show.
@@ -12,25 +14,60 @@ const SHOWN_DIGITS: usize = 8;
 #[derive(Clone)]
 pub(super) struct Candidate {
     pub(super) version: Arc<Version>,
-    pub(super) program: Arc<Program>,
     pub(super) build: String,
-    pub(super) on_unload: OnUnload,
+    /// Of the values that its settings refer to. It stays in memory, since it could be guessed from.
+    pub(super) values: [u8; 32],
+    pub(super) reads_secrets: bool,
+    pub(super) releases_on_unload: bool,
+}
+
+impl Resolved {
+    pub(super) async fn of(plugins: &Plugins, yaml: Option<&str>) -> Result<Self, Failure> {
+        let settings = Settings::parse(yaml.unwrap_or_default()).map_err(|why| Failure::new(Outlook::Lasting, why))?;
+        settings.resolve(&plugins.premises).await
+    }
+
+    pub(super) fn values(&self) -> [u8; 32] {
+        Sha256::digest(format!("{:?}", (&self.for_sandbox.config, &self.for_sandbox.environment))).into()
+    }
 }
 
 impl Candidate {
-    pub(super) async fn prepare(sandbox: &Sandbox, source: &Source, file: String, yaml: &str) -> Result<Self, Failure> {
-        let settings = source.yaml.as_deref().map(Settings::parse).transpose();
-        let settings = settings.map_err(|why| Failure::new(Outlook::Lasting, why).in_yaml(yaml))?.unwrap_or_default();
-        let log = Arc::new(move |level, message: &str| crate::logging::report_from_file(level, &file, message));
-        let loaded = sandbox.load(source.wasm.clone(), settings.config(), settings.limits(), log).await;
-        let (program, declaration) = loaded.map_err(|error| match error {
-            LoadError::Empty | LoadError::Incomplete => Failure::new(Outlook::Unfinished, error),
-            LoadError::Invalid(_) => Failure::new(Outlook::Lasting, error),
-            LoadError::Unavailable(_) => Failure::new(Outlook::Passing, error),
-        })?;
-        let version =
-            Version::check(&declaration, settings.for_engine(), &source.build[..SHOWN_DIGITS], program.clone());
-        let version = Arc::new(version.map_err(|error| Failure::new(Outlook::Lasting, error))?);
-        Ok(Self { version, program, build: source.build.clone(), on_unload: settings.on_unload })
+    pub(super) async fn prepare(
+        plugins: &Plugins,
+        source: &Source,
+        settings: Resolved,
+        stem: &str,
+    ) -> Result<Self, Failure> {
+        let values = settings.values();
+        let Resolved { for_engine, for_sandbox, releases_on_unload, revisions } = settings;
+        let (file, redactor) = (format!("{stem}.wasm"), for_engine.redactor.clone());
+        let clean = Arc::new(move |text: &str| redactor.clean(text, 8 * 1024));
+        let clean_line = clean.clone();
+        let log =
+            Arc::new(move |level, message: &str| crate::logging::report_from_file(level, &file, &clean_line(message)));
+        let (program, declaration) =
+            plugins.sandbox.load(source.wasm.clone(), for_sandbox, log).await.map_err(|error| {
+                let outlook = match error {
+                    LoadError::Empty | LoadError::Incomplete => Outlook::Unfinished,
+                    LoadError::Invalid(_) => Outlook::Lasting,
+                    LoadError::Unavailable(_) => Outlook::Passing,
+                };
+                Failure::new(outlook, clean(&error.to_string()))
+            })?;
+        // A changed Secret makes another version, so that what failed for good is tried again.
+        let reads_secrets = !revisions.is_empty();
+        let label =
+            if reads_secrets { hex::encode(Sha256::digest(revisions + &source.build)) } else { source.build.clone() };
+        let version = Version::check(&declaration, for_engine, &label[..SHOWN_DIGITS], program);
+        let version = Arc::new(version.map_err(|error| Failure::new(Outlook::Lasting, clean(&error.to_string())))?);
+        Ok(Self { version, build: source.build.clone(), values, reads_secrets, releases_on_unload })
+    }
+
+    /// The version of this file that last started.
+    pub(super) async fn last_good(plugins: &Plugins, stem: &str) -> Option<Self> {
+        let source = plugins.last_good.read(stem).await?;
+        let settings = Resolved::of(plugins, source.yaml.as_deref()).await.ok()?;
+        Self::prepare(plugins, &source, settings, stem).await.ok()
     }
 }

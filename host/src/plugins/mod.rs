@@ -4,6 +4,7 @@
 //! `candidate` of it and brings that to the `seat` of the name that it declares. Any failure on that
 //! way leaves the seat as it was.
 
+mod campaign;
 mod candidate;
 mod last_good;
 mod scan;
@@ -12,7 +13,9 @@ mod settings;
 mod slot;
 mod source;
 
+use crate::election::Election;
 use crate::world::World;
+use kopje_cluster::Client;
 use kopje_engine::{Engine, StopReason};
 use kopje_sandbox::Sandbox;
 use last_good::LastGood;
@@ -26,10 +29,22 @@ use tokio::sync::watch;
 use tokio::task::{JoinError, JoinSet};
 use tokio_util::task::TaskTracker;
 
+/// What the host holds every plugin's settings against.
+pub(crate) struct Premises {
+    pub(crate) client: Client,
+    /// Of the Secrets and ServiceAccounts that are named without one.
+    pub(crate) namespace: String,
+    pub(crate) require_grants: bool,
+    pub(crate) plugin_dir: PathBuf,
+    pub(crate) state_dir: PathBuf,
+}
+
 pub(crate) struct Plugins {
     engine: Engine,
     world: Arc<World>,
     sandbox: Sandbox,
+    election: Option<Arc<Election>>,
+    premises: Premises,
     last_good: LastGood,
     listing: watch::Sender<Listing>,
     seats: Seats,
@@ -49,12 +64,21 @@ impl Drop for Loading {
 }
 
 impl Plugins {
-    pub(crate) fn new(engine: Engine, world: Arc<World>, sandbox: Sandbox, last_good: PathBuf) -> Arc<Self> {
+    pub(crate) fn new(
+        engine: Engine,
+        world: Arc<World>,
+        sandbox: Sandbox,
+        election: Option<Arc<Election>>,
+        premises: Premises,
+        last_good: PathBuf,
+    ) -> Arc<Self> {
         let (listing, seats, loading, departures) = Default::default();
         Arc::new(Self {
             engine,
             world,
             sandbox,
+            election,
+            premises,
             last_good: LastGood::new(last_good),
             listing,
             seats,
@@ -73,7 +97,8 @@ impl Plugins {
     }
 
     /// Ends only if a task panics. Dropping it stops all loading, and leaves the plugins running.
-    pub(crate) async fn follow(self: &Arc<Self>, dir: PathBuf) -> JoinError {
+    pub(crate) async fn follow(self: &Arc<Self>) -> JoinError {
+        let dir = &self.premises.plugin_dir;
         let mut scanner = Scanner::new(dir.clone());
         let first = scanner.scan().await;
         if first.is_empty() {
@@ -90,7 +115,7 @@ impl Plugins {
         let mut scan = Box::pin(scanner.into_next());
         loop {
             for stem in self.listing.borrow().keys().filter(|stem| followed.insert((*stem).clone())) {
-                let slot = Slot::new(self.clone(), &dir, stem, remembered.remove(stem));
+                let slot = Slot::new(self.clone(), stem, remembered.remove(stem));
                 tasks.spawn(slot.follow(self.begin_loading()));
             }
             report.take().map(|report| tasks.spawn(report));
@@ -111,7 +136,8 @@ impl Plugins {
     async fn report_orphans(self: Arc<Self>) -> String {
         self.loads_settled().await;
         for name in self.world.footprints.plugins().await {
-            if !self.seats.of(&name).lock().await.is_running() {
+            let is_elsewhere = self.election.as_ref().is_some_and(|election| election.is_elsewhere(&name));
+            if !is_elsewhere && !self.seats.of(&name).lock().await.is_running() {
                 crate::orphans::settle(&self.world, &self.engine.catalog(), &name, false).await;
             }
         }

@@ -1,13 +1,13 @@
 //! Lists the plugin directory. A file event only prompts a scan, which also runs on a timer.
 
 use crate::state_dir::blocking;
-use notify::event::{AccessKind, AccessMode};
+use notify::event::{AccessKind, AccessMode, ModifyKind};
 use notify::{EventKind, RecommendedWatcher, RecursiveMode, Watcher};
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 use std::{fs, io};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
@@ -16,6 +16,8 @@ use tokio::time::{sleep, timeout};
 const RESCAN: Duration = Duration::from_secs(1);
 /// Lets one command that copies several files finish.
 const SETTLING: Duration = Duration::from_millis(20);
+/// In case the event that closes a file was lost.
+const LONGEST_WRITE: Duration = Duration::from_secs(30);
 /// Where the kubelet keeps the current files of a ConfigMap volume.
 const DATA_LINK: &str = "..data";
 
@@ -33,20 +35,34 @@ pub(super) struct Files {
 pub(super) struct File {
     pub(super) name: String,
     pub(super) path: PathBuf,
+    /// Known only for YAML, and only where file events say when a writer closes a file.
+    pub(super) is_being_written: bool,
     /// None for a link that leads nowhere.
     stamp: Option<(u64, u64, [i64; 4])>,
 }
+
+impl File {
+    /// How long since it was last written; none if its time lies ahead.
+    pub(super) fn age(&self) -> Option<Duration> {
+        let (_, _, [seconds, nanoseconds, ..]) = self.stamp?;
+        (UNIX_EPOCH + Duration::new(seconds.try_into().ok()?, nanoseconds.try_into().ok()?)).elapsed().ok()
+    }
+}
+
+/// The files that were written to and not closed since, with when that was.
+type Writers = Arc<Mutex<BTreeMap<PathBuf, Instant>>>;
 
 pub(super) struct Scanner {
     dir: PathBuf,
     /// With the inode that it watches, since the directory itself may be replaced.
     watcher: Option<(u64, Option<RecommendedWatcher>)>,
     prompt: Arc<Notify>,
+    writers: Writers,
 }
 
 impl Scanner {
     pub(super) fn new(dir: PathBuf) -> Self {
-        Self { dir, watcher: None, prompt: Arc::default() }
+        Self { dir, watcher: None, prompt: Arc::default(), writers: Writers::default() }
     }
 
     pub(super) async fn into_next(mut self) -> (Self, Listing) {
@@ -63,8 +79,13 @@ impl Scanner {
         loop {
             let dir = self.dir.clone();
             match blocking(move || io::Result::Ok((fs::metadata(&dir)?.ino(), list(&dir)?))).await {
-                Ok((inode, listing)) => {
+                Ok((inode, mut listing)) => {
                     self.watch(inode);
+                    let mut writers = self.writers.lock().unwrap_or_else(PoisonError::into_inner);
+                    writers.retain(|_, written| written.elapsed() < LONGEST_WRITE);
+                    for file in listing.values_mut().flat_map(|files| &mut files.yaml) {
+                        file.is_being_written = writers.contains_key(&file.path);
+                    }
                     return listing;
                 }
                 Err(error) if !std::mem::replace(&mut is_reported, true) => {
@@ -83,10 +104,11 @@ impl Scanner {
         if self.watcher.as_ref().is_some_and(|(watched, _)| *watched == inode) {
             return;
         }
-        let prompt = self.prompt.clone();
+        let (prompt, writers) = (self.prompt.clone(), self.writers.clone());
         let watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
             let is_read = |kind| matches!(kind, EventKind::Access(how) if how != AccessKind::Close(AccessMode::Write));
-            if !event.is_ok_and(|event| is_read(event.kind)) {
+            if !event.as_ref().is_ok_and(|event| is_read(event.kind)) {
+                event.into_iter().for_each(|event| note_writers(&writers, event));
                 prompt.notify_one();
             }
         });
@@ -95,6 +117,19 @@ impl Scanner {
         let report =
             |error| tracing::warn!("{} gives no file events ({error}), so changes take a second", self.dir.display());
         self.watcher = Some((inode, watcher.map_err(report).ok()));
+    }
+}
+
+fn note_writers(writers: &Writers, event: notify::Event) {
+    let mut writers = writers.lock().unwrap_or_else(PoisonError::into_inner);
+    for path in event.paths {
+        match event.kind {
+            EventKind::Modify(ModifyKind::Data(_)) if cfg!(target_os = "linux") => {
+                _ = writers.insert(path, Instant::now())
+            }
+            EventKind::Modify(ModifyKind::Metadata(_)) => {}
+            _ => _ = writers.remove(&path),
+        }
     }
 }
 
@@ -114,7 +149,10 @@ fn list(dir: &Path) -> io::Result<Listing> {
         let stamp = fs::metadata(&path)
             .ok()
             .map(|m| (m.ino(), m.len(), [m.mtime(), m.mtime_nsec(), m.ctime(), m.ctime_nsec()]));
-        let (files, file) = (listing.entry(stem.into()).or_default(), File { name: name.clone(), path, stamp });
+        let (files, file) = (
+            listing.entry(stem.into()).or_default(),
+            File { name: name.clone(), path, is_being_written: false, stamp },
+        );
         if extension == "wasm" {
             files.wasm = Some(file);
         } else {

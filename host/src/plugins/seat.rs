@@ -3,16 +3,22 @@
 //! A seat stays locked from a version's `startup` to the switch, and for the whole of an unload.
 
 use super::Plugins;
+use super::campaign::campaign;
 use super::candidate::Candidate;
-use super::settings::OnUnload;
 use super::source::{Failure, Outlook};
-use kopje_engine::StopReason;
+use crate::election::{Election, Term};
+use crate::world::World;
+use kopje_engine::{Role, Started, StopReason, Stopped};
 use std::collections::BTreeMap;
 use std::sync::{Arc, MutexGuard, PoisonError};
 use std::time::Duration;
 use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-const COMMIT_POLL: Duration = Duration::from_millis(10);
+const POLL: Duration = Duration::from_millis(10);
+/// How long a hand-over waits for the plugin's last Events.
+const EVENTS_GRACE: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(super) struct Seats(std::sync::Mutex<BTreeMap<String, Arc<Mutex<Seat>>>>);
@@ -36,6 +42,10 @@ pub(super) struct Seat {
     /// The file's name, without `.wasm`.
     holder: Option<String>,
     running: Option<Candidate>,
+    /// The versions that are finishing their calls, and their `cleanup`.
+    departures: TaskTracker,
+    campaign: Option<AbortOnDropHandle<()>>,
+    term: Option<Term>,
 }
 
 impl Seat {
@@ -51,12 +61,21 @@ impl Seat {
         self.running.is_some()
     }
 
+    pub(super) fn is_leading(&self) -> bool {
+        self.term.is_some()
+    }
+
     pub(super) fn running_from(&self, stem: &str) -> Option<&Candidate> {
         self.running.as_ref().filter(|_| self.is_held_by(stem))
     }
 
     /// Starts the candidate and switches to it. A holder whose file is gone gives way.
-    pub(super) async fn take(&mut self, plugins: &Plugins, stem: &str, candidate: Candidate) -> Result<(), Failure> {
+    pub(super) async fn take(
+        &mut self,
+        plugins: &Arc<Plugins>,
+        stem: &str,
+        candidate: Candidate,
+    ) -> Result<(), Failure> {
         let (name, label) = (candidate.version.name(), candidate.version.label());
         let is_present =
             |holder: &&String| plugins.listing.borrow().get(*holder).is_some_and(|files| files.wasm.is_some());
@@ -66,11 +85,8 @@ impl Seat {
             );
             return Err(Failure::new(Outlook::Passing, why));
         }
-        let started =
-            plugins.engine.start(candidate.version.clone()).await.map_err(|error| {
-                Failure::new(if error.permanent { Outlook::Lasting } else { Outlook::Passing }, error)
-            })?;
-        let file = format_args!("{stem}.wasm");
+        let started = self.start(plugins, &candidate).await?;
+        let file = format!("{stem}.wasm");
         match &self.running {
             Some(old) => {
                 tracing::info!(plugin = %name, version = %label, %file, "swapped from {}", old.version.label())
@@ -78,30 +94,109 @@ impl Seat {
             None => tracing::info!(plugin = %name, version = %label, %file, "loaded"),
         }
         let stopped = plugins.engine.activate(started);
-        self.holder = Some(stem.into());
-        if let Some((old, stopped)) = self.running.replace(candidate).zip(stopped) {
-            plugins.departures.spawn(async move {
-                old.program.drained().await;
-                stopped.clean_up().await;
-            });
+        if let Some(election) = plugins.election.clone().filter(|_| self.campaign.is_none()) {
+            election.stand_for(name);
+            self.campaign =
+                Some(AbortOnDropHandle::new(tokio::spawn(campaign(plugins.clone(), election, name.into()))));
         }
+        self.term.iter().for_each(|term| term.announce(label));
+        (self.holder, self.running) = (Some(stem.into()), Some(candidate));
+        plugins.departures.spawn(self.departures.track_future(depart(stopped)));
         Ok(())
+    }
+
+    async fn start(&self, plugins: &Plugins, candidate: &Candidate) -> Result<Started, Failure> {
+        let role =
+            self.term.as_ref().map_or(if plugins.election.is_some() { Role::Standby } else { Role::Sole }, Term::role);
+        let started = plugins.engine.start(&candidate.version, role).await;
+        started.map_err(|error| Failure::new(if error.permanent { Outlook::Lasting } else { Outlook::Passing }, error))
+    }
+
+    /// Begins a term. A standby cannot try `startup`, so its version may turn out to be worse than the last good one.
+    pub(super) async fn lead(&mut self, plugins: &Plugins, term: Term) -> Result<(), String> {
+        let (Some(mut candidate), Some(stem)) = (self.running.clone(), self.holder.clone()) else { return Ok(()) };
+        self.term = Some(term);
+        let mut started = self.start(plugins, &candidate).await;
+        let is_other =
+            |other: &Candidate| other.build != candidate.build && other.version.name() == candidate.version.name();
+        if started.is_err()
+            && let Some(last_good) = Candidate::last_good(plugins, &stem).await.filter(is_other)
+            && let Ok(instead) = self.start(plugins, &last_good).await
+        {
+            (candidate, started) = (last_good, Ok(instead));
+        }
+        let started = started.inspect_err(|_| self.term = None).map_err(|failure| failure.message)?;
+        tracing::info!(plugin = %candidate.version.name(), version = %candidate.version.label(), "leading");
+        plugins.engine.activate(started);
+        self.term.iter().for_each(|term| term.announce(candidate.version.label()));
+        self.running = Some(candidate);
+        Ok(())
+    }
+
+    /// Ends the term. The future resolves when the Lease is released, which happens with or without it.
+    pub(super) fn stand_by(&mut self, plugins: &Arc<Plugins>) -> impl Future<Output = ()> + use<> {
+        let version = self.running.as_ref().map(|running| running.version.clone());
+        let stopped = version.as_ref().and_then(|version| plugins.engine.stand_by(version.name()));
+        let (term, earlier, world) = (self.term.take(), std::mem::take(&mut self.departures), plugins.world.clone());
+        let task = plugins.departures.spawn(self.departures.track_future(async move {
+            finish(&earlier, stopped).await;
+            version.iter().for_each(|v| tracing::info!(plugin = %v.name(), version = %v.label(), "standing by"));
+            hand_over(&world, term).await;
+        }));
+        async { _ = task.await }
     }
 
     /// Stops the plugin, and returns once its last write is made and its `cleanup` has run.
     pub(super) async fn empty(&mut self, plugins: &Plugins, reason: StopReason) {
-        self.holder = None;
-        let Some(Candidate { version, program, on_unload, .. }) = self.running.take() else { return };
-        let Some(stopped) = plugins.engine.deactivate(version.name(), reason) else { return };
-        program.drained().await;
-        while plugins.engine.is_working_for(version.name()) {
-            tokio::time::sleep(COMMIT_POLL).await;
-        }
-        stopped.clean_up().await;
+        (self.holder, self.campaign) = (None, None);
+        let Some(Candidate { version, releases_on_unload, .. }) = self.running.take() else { return };
+        let (name, term) = (version.name(), self.term.take());
+        plugins.election.iter().for_each(|election| election.withdraw(name));
+        finish(&self.departures, plugins.engine.deactivate(name, reason)).await;
         if reason == StopReason::Unload {
-            tracing::info!(plugin = %version.name(), version = %version.label(), "unloaded");
-            let release = on_unload == OnUnload::Release;
-            crate::orphans::settle(&plugins.world, &plugins.engine.catalog(), version.name(), release).await;
+            tracing::info!(plugin = %name, version = %version.label(), "unloaded");
+            let is_last = match (&plugins.election, &term) {
+                (None, _) => true,
+                (Some(election), Some(term)) => {
+                    is_last_replica(election, name, releases_on_unload).await && term.is_held()
+                }
+                (Some(_), None) => false,
+            };
+            if is_last {
+                crate::orphans::settle(&plugins.world, &plugins.engine.catalog(), name, releases_on_unload).await;
+            }
         }
+        hand_over(&plugins.world, term).await;
     }
+}
+
+async fn depart(stopped: Option<Stopped>) {
+    let Some(stopped) = stopped else { return };
+    while stopped.is_busy() {
+        sleep(POLL).await;
+    }
+    stopped.clean_up().await;
+}
+
+/// Waits for the versions that were swapped out earlier, and for this last one.
+async fn finish(earlier: &TaskTracker, stopped: Option<Stopped>) {
+    earlier.close();
+    earlier.wait().await;
+    depart(stopped).await;
+}
+
+async fn hand_over(world: &World, term: Option<Term>) {
+    if let Some(term) = term {
+        _ = timeout(EVENTS_GRACE, world.events.flush()).await;
+        term.release().await;
+    }
+}
+
+/// A file reaches and leaves each replica at its own time. One that still has it would put the records back.
+async fn is_last_replica(election: &Election, name: &str, is_worth_waiting: bool) -> bool {
+    let deadline = Instant::now() + election.lease_duration();
+    while is_worth_waiting && election.is_elsewhere(name) && Instant::now() < deadline {
+        sleep(POLL).await;
+    }
+    !election.is_elsewhere(name)
 }

@@ -3,15 +3,15 @@
 use super::candidate::Candidate;
 use super::last_good::Header;
 use super::scan::{File, Files, Listing};
+use super::settings::{Resolved, Settings};
 use super::source::{Failure, Outlook, Source};
 use super::{Loading, Plugins};
 use crate::state_dir::blocking;
 use kopje_engine::{Backoff, StopReason};
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 /// For delete-then-copy.
 const UNLOAD_GRACE: Duration = Duration::from_secs(2);
@@ -19,11 +19,15 @@ const UNLOAD_GRACE: Duration = Duration::from_secs(2);
 const LONGEST_HANDOVER: Duration = Duration::from_secs(30);
 /// A failure that mends itself this soon was a file caught in the middle of being replaced.
 const PATIENCE: Duration = Duration::from_millis(500);
+/// A YAML is read only after this long at rest, in case it is written by several commands.
+const YAML_SETTLING: Duration = Duration::from_millis(200);
+const SECRETS_POLL: Duration = Duration::from_secs(15);
+const SEAT_POLL: Duration = Duration::from_millis(500);
 const RETRY: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(30) };
 
 pub(super) struct Slot {
     plugins: Arc<Plugins>,
-    dir: PathBuf,
+
     stem: String,
     listing: watch::Receiver<Listing>,
     held: Option<Held>,
@@ -35,12 +39,33 @@ pub(super) struct Slot {
 struct Held {
     name: String,
     had_yaml: bool,
+    was_restricted: bool,
+}
+
+impl Held {
+    fn new(name: String, yaml: Option<&str>) -> Self {
+        let settings = yaml.and_then(|text| Settings::parse(text).ok());
+        Self { name, had_yaml: yaml.is_some(), was_restricted: settings.is_some_and(|settings| settings.restricts()) }
+    }
+
+    /// A YAML that is lost or cut short looks like one that leaves the plugin its own choice of rights.
+    fn check_successor(&self, yaml: Option<&str>) -> Result<(), &'static str> {
+        match yaml.map(Settings::parse) {
+            None if self.had_yaml => Err(
+                "it has vanished, and the plugin could have wider rights without it; restore it, or leave in it only `grants: declared`",
+            ),
+            Some(Ok(settings)) if self.was_restricted && !settings.mentions_rights() => Err(
+                "it has lost its grants or serviceAccount, which could widen the plugin's rights; restore them, or write `grants: declared`",
+            ),
+            _ => Ok(()),
+        }
+    }
 }
 
 impl Slot {
-    pub(super) fn new(plugins: Arc<Plugins>, dir: &Path, stem: &str, before_restart: Option<Header>) -> Self {
-        let held = before_restart.map(|header| Held { name: header.name, had_yaml: header.yaml.is_some() });
-        Self { listing: plugins.listing.subscribe(), plugins, dir: dir.into(), stem: stem.into(), held, reported: None }
+    pub(super) fn new(plugins: Arc<Plugins>, stem: &str, before_restart: Option<Header>) -> Self {
+        let held = before_restart.map(|header| Held::new(header.name, header.yaml.as_deref()));
+        Self { listing: plugins.listing.subscribe(), plugins, stem: stem.into(), held, reported: None }
     }
 
     /// Returns its stem, once no file has it and its plugin is unloaded.
@@ -68,25 +93,40 @@ impl Slot {
 
     /// Loads the files, again and again if that may help, and returns when they have changed.
     async fn serve(&mut self, wasm: &File, files: &Files, mut loading: Option<Loading>) {
-        for failures in 1.. {
+        let mut failures = 0;
+        loop {
             let attempt = loading.take().unwrap_or_else(|| self.plugins.begin_loading());
+            let youngest = files.yaml.iter().filter_map(File::age).min();
+            if let Some(rest) = youngest.and_then(|age| YAML_SETTLING.checked_sub(age))
+                && timeout(rest, self.changed(files)).await.is_ok()
+            {
+                return;
+            }
             let source = read(wasm, &files.yaml).await;
             let build = source.as_ref().ok().map(|source| source.build.clone());
             let result = match source {
-                Ok(source) => self.load(source, files).await,
+                Ok(source) => self.load(&source, files).await.map(|()| source),
                 Err(failure) => Err(failure),
             };
-            let Err(failure) = result else {
-                self.reported = None;
-                break;
+            let failure = match result {
+                Ok(source) => {
+                    (self.reported, failures) = (None, 0);
+                    drop(attempt);
+                    tokio::select! {
+                        () = self.changed(files) => return,
+                        () = self.outdated(source) => continue,
+                    }
+                }
+                Err(failure) => failure,
             };
+            failures += 1;
             self.fall_back().await;
             drop(attempt);
             if timeout(PATIENCE, self.changed(files)).await.is_ok() {
                 return;
             }
             self.report(&failure, build).await;
-            if failure.outlook != Outlook::Passing {
+            if !matches!(failure.outlook, Outlook::Passing | Outlook::Outage) {
                 break;
             }
             // Another file's going may be what it waits for.
@@ -103,21 +143,21 @@ impl Slot {
         self.plugins.seats.of(&self.held.as_ref()?.name).lock().await.running_from(&self.stem).cloned()
     }
 
-    async fn load(&mut self, source: Source, files: &Files) -> Result<(), Failure> {
-        let running = self.running().await.map(|running| running.build);
-        if running.as_ref() == Some(&source.build) {
-            return Ok(());
-        }
+    async fn load(&mut self, source: &Source, files: &Files) -> Result<(), Failure> {
         let yaml = files.yaml.first().map_or_else(|| format!("{}.yaml", self.stem), |file| file.name.clone());
-        if source.yaml.is_none() && self.held.as_ref().is_some_and(|held| held.had_yaml) {
-            let why =
-                "it has vanished, and the plugin could have wider rights without it; restore it, or leave it empty";
-            return Err(Failure::new(Outlook::Lasting, why).in_yaml(&yaml));
+        let is_successor = self.held.as_ref().map_or(Ok(()), |held| held.check_successor(source.yaml.as_deref()));
+        is_successor.map_err(|why| Failure::new(Outlook::Lasting, why).in_yaml(&yaml))?;
+        let settings =
+            Resolved::of(&self.plugins, source.yaml.as_deref()).await.map_err(|failure| failure.in_yaml(&yaml))?;
+        let running = self.running().await;
+        if running.as_ref().is_some_and(|running| running.build == source.build && running.values == settings.values())
+        {
+            return Ok(());
         }
         // A CRD that came just before its plugin should be known. A swap cannot wait for that.
         let discovered = self.plugins.world.rediscovery.ask();
         let candidate = tokio::select! {
-            candidate = Candidate::prepare(&self.plugins.sandbox, &source, format!("{}.wasm", self.stem), &yaml) => candidate?,
+            candidate = Candidate::prepare(&self.plugins, source, settings, &self.stem) => candidate?,
             () = self.superseded(files, &source.build) => return Err(Failure::new(Outlook::Unfinished, "it has changed")),
         };
         if running.is_none() {
@@ -125,10 +165,57 @@ impl Slot {
         }
         let name = candidate.version.name().to_owned();
         self.plugins.seats.of(&name).lock().await.take(&self.plugins, &self.stem, candidate).await?;
-        let before = self.held.replace(Held { name: name.clone(), had_yaml: source.yaml.is_some() });
-        self.plugins.last_good.keep(&self.stem, &name, source).await;
+        let before = self.held.replace(Held::new(name.clone(), source.yaml.as_deref()));
+        self.keep_if_proven(source).await;
         self.leave(before.filter(|before| before.name != name)).await;
         Ok(())
+    }
+
+    /// Keeps the source as the last good version, once its `startup` has succeeded on some replica.
+    async fn keep_if_proven(&self, source: &Source) -> bool {
+        let Some(Candidate { version, .. }) = self.running().await.filter(|running| running.build == source.build)
+        else {
+            return false;
+        };
+        let is_proven = match &self.plugins.election {
+            Some(election) if version.has_startup() => {
+                self.plugins.seats.of(version.name()).lock().await.is_leading()
+                    || election.leading_version(version.name()).is_some_and(|label| label == version.label())
+            }
+            _ => true,
+        };
+        if is_proven {
+            self.plugins.last_good.keep(&self.stem, version.name(), source.clone()).await;
+        }
+        is_proven
+    }
+
+    /// Resolves when what runs is no longer what these files come to: a Secret has changed, or a new
+    /// leader has had to go back to the last good version.
+    async fn outdated(&self, source: Source) {
+        let (build, yaml, is_elected) = (source.build.clone(), source.yaml.clone(), self.plugins.election.is_some());
+        let (mut unproven, mut resolved) = (Some(source).filter(|_| is_elected), Instant::now());
+        while let Some(running) = self.running().await.filter(|running| is_elected || running.reads_secrets) {
+            if running.build != build {
+                return;
+            }
+            if let Some(source) = &unproven
+                && self.keep_if_proven(source).await
+            {
+                unproven = None;
+            }
+            if running.reads_secrets && resolved.elapsed() >= SECRETS_POLL {
+                resolved = Instant::now();
+                match Resolved::of(&self.plugins, yaml.as_deref()).await {
+                    Ok(settings) if settings.values() == running.values => {}
+                    Err(failure) if failure.outlook == Outlook::Outage => {}
+                    _ => return,
+                }
+            }
+            sleep(SEAT_POLL).await;
+        }
+        drop(unproven);
+        std::future::pending().await
     }
 
     /// Resolves when the files hold something else, so that a slow compilation cannot hold up its fix.
@@ -149,10 +236,7 @@ impl Slot {
         if self.held.is_none() || self.running().await.is_some() {
             return;
         }
-        let Some(source) = self.plugins.last_good.read(&self.stem).await else { return };
-        if let Ok(candidate) =
-            Candidate::prepare(&self.plugins.sandbox, &source, format!("{}.wasm", self.stem), "").await
-        {
+        if let Some(candidate) = Candidate::last_good(&self.plugins, &self.stem).await {
             _ = self
                 .plugins
                 .seats
@@ -169,7 +253,11 @@ impl Slot {
         if self.reported.replace(news.clone()) == Some(news) {
             return;
         }
-        let file = self.dir.join(failure.yaml.clone().unwrap_or_else(|| format!("{}.wasm", self.stem)));
+        let file = self
+            .plugins
+            .premises
+            .plugin_dir
+            .join(failure.yaml.clone().unwrap_or_else(|| format!("{}.wasm", self.stem)));
         let (file, why) = (file.display(), &failure.message);
         match self.running().await.map(|running| running.version) {
             Some(old) => {
@@ -196,7 +284,7 @@ impl Slot {
         if let Some(yaml) = files.yaml.first() {
             tracing::warn!(
                 "{} is not used, since there is no {}.wasm beside it",
-                self.dir.join(&yaml.name).display(),
+                self.plugins.premises.plugin_dir.join(&yaml.name).display(),
                 self.stem
             );
             self.changed(files).await;

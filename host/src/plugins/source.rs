@@ -33,6 +33,8 @@ pub(super) enum Outlook {
     Unfinished,
     /// The same content may load later.
     Passing,
+    /// The same, and nothing is wrong with the plugin.
+    Outage,
 }
 
 impl Failure {
@@ -56,6 +58,14 @@ impl Source {
     pub(super) fn read(wasm: &File, yaml: &[File]) -> Result<Self, Failure> {
         let text = match yaml {
             [] => None,
+            // Its first half could be valid, and grant more than the whole.
+            [file] if file.is_being_written => {
+                return Err(Failure::new(
+                    Outlook::Unfinished,
+                    "it is still being written, and loads once it is closed",
+                )
+                .in_yaml(&file.name));
+            }
             [file] => Some(read_within(file, LARGEST_YAML).and_then(decode).map_err(|why| why.in_yaml(&file.name))?),
             [first, second, ..] => {
                 let why = format!("{} is beside it, and only one can hold the settings; remove either", second.name);

@@ -7,10 +7,10 @@ use crate::data::object::{Object, ObjectKey};
 use crate::data::resource_name::ResourceName;
 use crate::data::selector::Selector;
 use crate::declare::handler::Cause;
-use crate::declare::policy::Access;
+
 use crate::request::{self, ApiError, Request, Verb};
 use crate::state::readers::Reading;
-use crate::stored::footprint::FOOTPRINT_PREFIX;
+use crate::stored::reserved::{is_reserved, refuse_reserved};
 use serde_json::Value;
 use std::sync::Arc;
 
@@ -84,7 +84,7 @@ impl Call {
         let body = asked.body.take().map(|text| parse_payload("a request's body", &text));
         let mut body = body.transpose().map_err(ApiError::bad_request)?;
         let mut request =
-            self.address(&asked, &View::whole(resource.clone()), body.as_ref().unwrap_or(&Value::Null))?;
+            self.address(&asked, &self.version.view(resource.clone()), body.as_ref().unwrap_or(&Value::Null))?;
         self.permit(&request, &asked, body.as_ref().unwrap_or(&Value::Null))?;
         if !request.verb.writes() {
             return self.read(request, &asked).await;
@@ -106,11 +106,11 @@ impl Call {
             let object = self.write_quietly(request, body.unwrap_or_default(), handlers).await?;
             return Ok(self.hand_over(&resource, &object).into());
         }
-        request.body = body.map(|body| body.to_string());
+
         if request.verb == Verb::Apply {
             request = request.with("force", "true");
         }
-        let (response, object) = self.send(request).await?;
+        let (response, object) = self.send_sparing_marks(request, body).await?;
         Ok(object.map_or(response.body, |object| self.hand_over(&resource, &object).into()))
     }
 
@@ -154,6 +154,7 @@ impl Call {
         };
         let is_segment = |text: &str| !matches!(text, "" | "." | "..") && !text.contains(['/', '%']);
         let mistakes = [
+            (name.len() > 1024, "the request's name is longer than any object's"),
             (is_named && !is_segment(name), "the request needs a name, without `/` or `%`"),
             (
                 view.resource.namespaced && verb != Verb::List && request.namespace.is_empty(),
@@ -183,16 +184,8 @@ impl Call {
     fn permit(&self, request: &Request, asked: &ApiCall, body: &Value) -> Result<(), ApiError> {
         let names =
             [asked.name.as_deref(), body["metadata"]["name"].as_str(), body["metadata"]["generateName"].as_str()];
-        if request.verb.writes()
-            && request.resource().is_core("configmaps")
-            && names.iter().flatten().any(|name| name.starts_with(FOOTPRINT_PREFIX))
-        {
-            return Err(ApiError::forbidden(format!("ConfigMaps named {FOOTPRINT_PREFIX}* are the host's own")));
-        }
-        let creates_too = request.verb == Verb::Apply && request.subresource.is_none();
-        let accesses =
-            [request.access()].into_iter().chain(creates_too.then(|| Access { verb: "create", ..request.access() }));
-        accesses.into_iter().try_for_each(|access| self.version.policy.permits(access)).map_err(ApiError::forbidden)
+        names.into_iter().flatten().try_for_each(|name| refuse_reserved(request.resource(), name))?;
+        self.version.policy.permits_request(request)
     }
 
     async fn read(&self, mut request: Request, asked: &ApiCall) -> Result<String, ApiError> {
@@ -200,6 +193,9 @@ impl Call {
         let (view, is_list) = (request.view.clone(), request.verb == Verb::List);
         let mut items = String::new();
         let mut add = |object: &Object| {
+            if is_reserved(&view.resource, object.name()) {
+                return Ok(());
+            }
             items.push_str(if items.is_empty() { "" } else { "," });
             items.push_str(self.hand_over(&view.resource, object));
             let fix = "the list is larger than 32 MiB; narrow it by namespace or label, or use an index";

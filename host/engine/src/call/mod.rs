@@ -5,6 +5,7 @@
 
 pub(crate) mod api;
 mod context;
+mod marks;
 pub(crate) mod output;
 pub(crate) mod quiet;
 pub(crate) mod relations;
@@ -19,6 +20,7 @@ use crate::declare::handler::{Cause, Handler};
 use crate::declare::manifest::Version;
 use crate::declare::subscription::SubscriptionId;
 use crate::engine::{Engine, Origin};
+use crate::gate::NOT_LEADER;
 use crate::request::ApiError;
 use crate::state::observe::Writer;
 use crate::state::queue::Priority;
@@ -116,7 +118,16 @@ impl Call {
 
     /// Runs the guest, and returns what it asked for.
     pub(crate) async fn run(self: &Arc<Self>) -> Output {
-        let result = self.version.guest.handle(self.clone()).await;
+        let handling = async { self.version.guest.handle(self.clone()).await };
+        let result = if self.cause.is_read_only() {
+            handling.await
+        } else {
+            self.version
+                .role
+                .guard(handling)
+                .await
+                .unwrap_or_else(|| Err(format!("it was cut off, since {NOT_LEADER}")))
+        };
         let mut output = {
             let mut output = self.output();
             let redactor = output.redactor.clone();
@@ -133,6 +144,11 @@ impl Call {
         output.duration = self.engine.outside().now().duration_since(self.began).unsigned_abs();
         output.was_stopped = self.stop.reason().is_some();
         output
+    }
+
+    /// Whether it may change anything now, in the cluster or beyond.
+    pub fn may_write(&self) -> bool {
+        !self.cause.is_read_only() && self.version.role.may_write()
     }
 
     fn output(&self) -> MutexGuard<'_, Output> {

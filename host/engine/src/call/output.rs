@@ -15,8 +15,8 @@ use std::time::Duration;
 
 /// The API server takes no larger request.
 pub(crate) const PAYLOAD_LIMIT: usize = 3 * 1024 * 1024;
-/// Of patches, rows, children and subscriptions together.
-const OUTPUT_LIMIT: usize = 16 * 1024 * 1024;
+/// What patches, rows, children and subscriptions may weigh together, and what a request's body may.
+const WEIGHT_LIMIT: usize = 48 * 1024 * 1024;
 const STEPS_LIMIT: usize = 8 * 1024;
 
 #[derive(Default)]
@@ -52,6 +52,8 @@ pub(crate) struct Edits {
     pub(crate) patches: Vec<Value>,
     pub(crate) conditions: Vec<Condition>,
     pub(crate) observe_generation: bool,
+    /// About the bytes that they take.
+    pub(crate) weight: usize,
 }
 
 impl Edits {
@@ -81,15 +83,15 @@ impl Call {
 
     /// Parses JSON that the call will hold on to, within its limits.
     pub(super) fn accept(&self, what: &str, text: &str) -> Result<Value, String> {
-        self.charge(text.len())?;
-        parse_payload(what, text)
+        let value = parse_payload(what, text)?;
+        self.charge(json::weight(text)).map(|()| value)
     }
 
     pub(super) fn charge(&self, bytes: usize) -> Result<(), String> {
         let mut output = self.output();
         output.bytes += bytes + 64;
-        if output.bytes > OUTPUT_LIMIT {
-            Err("the call's patches, rows, children and subscriptions exceed 16 MiB".into())
+        if output.bytes > WEIGHT_LIMIT {
+            Err("the call's patches, rows, children and subscriptions take more than 48 MiB of memory; make fewer in one call".into())
         } else {
             Ok(())
         }
@@ -99,7 +101,11 @@ impl Call {
         match change {
             _ if self.of.object.is_none() => self.mistake("this call has no object to patch; use a request"),
             _ if self.cause.is_read_only() => self.mistake(format!("{} calls cannot write", self.cause())),
-            Ok(change) => change(&mut self.output().edits),
+            Ok(change) => {
+                let mut output = self.output();
+                output.edits.weight = output.bytes;
+                change(&mut output.edits);
+            }
             Err(why) => self.mistake(why),
         }
     }
@@ -178,6 +184,9 @@ impl Call {
 pub(super) fn parse_payload(what: &str, text: &str) -> Result<Value, String> {
     if text.len() > PAYLOAD_LIMIT {
         return Err(format!("{what} is larger than 3 MiB"));
+    }
+    if json::weight(text) > WEIGHT_LIMIT {
+        return Err(format!("{what} has so many parts that it would take more than 48 MiB of memory"));
     }
     json::parse(text).map_err(|error| format!("{what} is not valid JSON: {error}"))
 }

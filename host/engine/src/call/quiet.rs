@@ -14,11 +14,11 @@ use crate::data::path::FieldPath;
 use crate::declare::handler::{Cause, Handler};
 use crate::declare::manifest::Version;
 use crate::declare::subscription::SubscriptionId;
-use crate::pass::patch::keep_bookkeeping;
 use crate::pass::progress::Progress;
 use crate::request::{ApiError, Request};
 use crate::state::tracked::{News, TrackKey};
 use crate::stored::ledger::Ledger;
+use crate::stored::reserved::keep_bookkeeping;
 use serde_json::Value;
 use std::sync::Arc;
 

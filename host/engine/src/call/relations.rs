@@ -1,14 +1,15 @@
 //! The objects that a call's object is tied to: its subscription's source, its parent, its children.
 
 use super::Call;
-use crate::data::catalog::{Resource, View};
+use crate::data::catalog::Resource;
 use crate::data::json::merge;
 use crate::data::object::{OWNER_ANNOTATION, OWNER_UID_LABEL, Object, ObjectKey, Reference};
 use crate::declare::handler::Cause;
 use crate::declare::policy::Access;
-use crate::request::ApiError;
+use crate::request::{ApiError, Request, Verb};
 use crate::state::tracked::PLUGIN_UID;
 use crate::stored::footprint::Place;
+use crate::stored::reserved::{refuse_reserved, strip_marks};
 use futures::channel::oneshot;
 use serde_json::{Value, json};
 use std::sync::Arc;
@@ -33,8 +34,12 @@ impl Call {
     /// Its last known state.
     pub fn source(&self) -> Option<Arc<Object>> {
         let source = self.source_reference()?;
-        let object =
-            self.engine.state().plugins.get(&self.version.name)?.views_of(&source.uid).next()?.1.object.clone();
+        let object = {
+            let state = self.engine.state();
+            let (key, tracked) = state.plugins.get(&self.version.name)?.views_of(&source.uid).next()?;
+            self.version.policy.permits_showing(&key.view.resource, &source.namespace).ok()?;
+            tracked.object.clone()
+        };
         Some(self.learn_from(object, source))
     }
 
@@ -47,9 +52,8 @@ impl Call {
     pub async fn parent(&self) -> Result<Option<Arc<Object>>, ApiError> {
         let Some(parent) = self.parent_reference() else { return Ok(None) };
         let Some(resource) = self.engine.catalog().of(parent) else { return Ok(None) };
-        let namespace = Some(parent.namespace.as_str()).filter(|namespace| !namespace.is_empty());
-        let access = Access { verb: "get", resource: &resource, subresource: None, namespace };
-        self.version.policy.permits(access).map_err(ApiError::forbidden)?;
+        self.version.policy.permits(Access::new("get", &resource, &parent.namespace)).map_err(ApiError::forbidden)?;
+        refuse_reserved(&resource, &parent.name)?;
         let is_parent = |object: &Arc<Object>| object.uid() == parent.uid;
         let (view, known) = {
             let state = self.engine.state();
@@ -59,7 +63,7 @@ impl Call {
                 .into_iter()
                 .flat_map(|bound| &bound.routes);
             let watched = routes.filter_map(|route| route.owner.clone()).find(|owner| owner.is(&resource));
-            let view = View::whole(watched.unwrap_or(resource));
+            let view = self.version.view(watched.unwrap_or(resource));
             let late = plugin
                 .and_then(|plugin| plugin.tracked.get(&self.of.key))
                 .into_iter()
@@ -151,6 +155,9 @@ impl Call {
         if self.output().children.iter().any(|other| other.key == key && other.resource.is(&resource)) {
             return Err(ApiError::bad_request(format!("the child {resource} {:?} is declared twice", key.name)));
         }
+        refuse_reserved(&resource, &key.name)?;
+        self.version.policy.permits_request(&Request::on(Verb::Apply, &self.version.view(resource.clone()), &key))?;
+        strip_marks(&mut body);
         self.complete_body(&mut body, &resource);
         let distant = self.adopt(&mut body, &resource, &key.namespace)?;
         self.output().children.push(Child { resource, key, body, distant, replace });

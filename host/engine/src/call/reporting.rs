@@ -14,9 +14,9 @@ const MOST_LINES: usize = 1000;
 impl Call {
     /// Writes a line of the guest's to the log.
     pub fn log(&self, level: Level, message: &str) {
-        if self.take_line() {
+        if self.engine.outside().logs(level) && self.take_line() {
             let message = self.output().redactor.clean(message, LONGEST_LINE);
-            self.report(level, message);
+            self.engine.outside().report(Report { is_guests: true, ..self.line(level, message) });
         }
     }
 
@@ -25,13 +25,26 @@ impl Call {
         let Some(regarding) = self.reference().filter(|_| !self.cause.is_read_only() && !reason.is_empty()) else {
             return self.mistake("an Event needs a reason, and a call that has an object and may write");
         };
-        if self.take_line() {
+        if let Err(why) = self.version.policy.permits_events(&regarding.namespace) {
+            if self.version.meters.events.is_complaint_due(self.engine.outside().now()) {
+                self.report(Level::Warn, format!("its Events are not posted, since {why}"));
+            }
+        } else if self.take_line() {
             let (reason, note) = {
                 let redactor = &self.output().redactor;
                 (redactor.clean(reason, 128), redactor.clean(note, 1024))
             };
-            let (plugin, action) = (self.version.name.clone(), self.handler().into());
-            self.engine.outside().post_event(KubernetesEvent { plugin, regarding, warning, reason, action, note });
+            let (plugin, account, action) =
+                (self.version.name.clone(), self.version.account.clone(), self.handler().into());
+            self.engine.outside().post_event(KubernetesEvent {
+                plugin,
+                account,
+                regarding,
+                warning,
+                reason,
+                action,
+                note,
+            });
         }
     }
 

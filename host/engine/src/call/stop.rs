@@ -52,6 +52,22 @@ impl Call {
         (self.cause == Cause::Daemon).then_some(self.handler.grace)
     }
 
+    /// Whether a daemon has patches while so many earlier ones are unwritten that it should wait for those.
+    pub fn is_backed_up(&self) -> bool {
+        const MOST_UNREAD: usize = 4;
+
+        if self.output().edits.is_empty() {
+            return false;
+        }
+        let state = self.engine.state();
+        state.plugins.get(&self.version.name).and_then(|plugin| plugin.tracked.get(&self.of.key)).is_some_and(
+            |tracked| {
+                tracked.inbox.news.len() >= MOST_UNREAD
+                    || tracked.progress.as_ref().is_some_and(|progress| progress.is_backed_up())
+            },
+        )
+    }
+
     /// A daemon does not end soon, so its patches are committed, and its limits renewed, whenever it waits.
     pub fn before_wait(&self) {
         if self.cause != Cause::Daemon {

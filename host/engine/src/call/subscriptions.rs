@@ -9,7 +9,6 @@ use crate::declare::subscription::{Subscription, SubscriptionId};
 use crate::request::ApiError;
 use crate::state::binding::SubscriptionState;
 
-const MOST_SUBSCRIPTIONS: usize = 10_000;
 const LARGEST_SUBSCRIPTION: usize = 8 * 1024;
 
 impl Call {
@@ -55,8 +54,11 @@ impl Call {
         let held = plugin.and_then(|plugin| plugin.sources.holdings(&self.of.key)).map_or(0, |holdings| holdings.len());
         let others = plugin.map_or(0, |plugin| plugin.bound.len().saturating_sub(held));
         let is_new = plugin.is_none_or(|plugin| !plugin.bound.contains_key(&subscription.id));
-        if is_new && others + asked.max(held) >= MOST_SUBSCRIPTIONS {
-            return Err(invalid(&format!("the plugin is at its limit of {MOST_SUBSCRIPTIONS} subscriptions")));
+        let limit = self.version.shares.subscriptions;
+        if is_new && others + asked.max(held) >= limit {
+            return Err(invalid(&format!(
+                "the plugin is at its limit of {limit} subscriptions; make fewer, or raise limits.subscriptions in its YAML"
+            )));
         }
         drop(state);
         self.output().subscriptions.insert(key.into(), Some(spec));

@@ -1,9 +1,10 @@
 //! What a call keeps in the host and looks up there: memos, the store, and indexes.
 
 use super::Call;
-use super::output::PAYLOAD_LIMIT;
+use super::output::{PAYLOAD_LIMIT, parse_payload};
 use crate::declare::handler::Cause;
 use crate::request::ApiError;
+use crate::state::index::row_cost;
 
 /// Whose values.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,14 +51,24 @@ impl Call {
         if expected.is_some_and(|expected| expected != store.get(scope, key).map(|now| &**now)) {
             return Ok(false);
         }
-        store.set(scope, key, value.map(Into::into)).map(|()| true).map_err(ApiError::bad_request)
+        store
+            .set(scope, key, value.map(Into::into), self.version.shares.stored_state)
+            .map(|()| true)
+            .map_err(ApiError::bad_request)
     }
 
     /// Adds a row to what an `index` call's object contributes.
     pub fn add_row(&self, key: String, value: String) {
-        match self.charge(key.len()).and_then(|()| self.accept("an index's value", &value)) {
+        let checked = parse_payload("an index's value", &value).and_then(|_| self.charge(row_cost(&key, &value)));
+        let (own, limit) = (self.output().bytes, self.version.shares.stored_state);
+        let others = self.engine.state().plugins.get(&self.version.name).map_or(0, |plugin| plugin.indexed_bytes());
+        match checked {
             _ if self.cause != Cause::Index => self.mistake("only an index handler can add rows"),
-            Ok(_) => self.output().rows.push((key, value)),
+            Ok(()) if own + others > limit => self.mistake(format!(
+                "the plugin's indexes are full at {} MiB; index less, or raise limits.storedState in its YAML",
+                limit >> 20
+            )),
+            Ok(()) => self.output().rows.push((key, value)),
             Err(why) => self.mistake(why),
         }
     }

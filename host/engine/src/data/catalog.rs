@@ -30,6 +30,12 @@ pub struct Resource {
 }
 
 impl Resource {
+    /// A namespaced resource that every cluster serves at `v1`.
+    pub fn built_in(group: &str, plural: &str, kind: &str) -> Arc<Self> {
+        let (group, version, plural, kind) = (group.into(), "v1".into(), plural.into(), kind.into());
+        Arc::new(Self { group, version, plural, kind, namespaced: true, ..Self::default() })
+    }
+
     /// As in an object's `apiVersion`.
     pub fn api_version(&self) -> String {
         if self.group.is_empty() { self.version.clone() } else { format!("{}/{}", self.group, self.version) }
@@ -60,17 +66,19 @@ pub struct View {
     pub resource: Arc<Resource>,
     /// Whether objects are cut down to their metadata.
     pub metadata_only: bool,
+    /// The user to impersonate; none for the host itself. No two accounts share a cache.
+    pub account: Option<Arc<str>>,
 }
 
 impl View {
     /// Whole objects.
     pub fn whole(resource: Arc<Resource>) -> Self {
-        Self { resource, metadata_only: false }
+        Self { resource, metadata_only: false, account: None }
     }
 
     /// Their metadata alone.
     pub fn metadata(resource: Arc<Resource>) -> Self {
-        Self { resource, metadata_only: true }
+        Self { resource, metadata_only: true, account: None }
     }
 
     /// Inputs of different shapes cannot be compared.
@@ -78,8 +86,14 @@ impl View {
         self.resource.api_version() + if self.metadata_only { ";metadata" } else { "" }
     }
 
-    fn identity(&self) -> (&str, &str, &str, bool) {
-        (&self.resource.plural, &self.resource.group, &self.resource.version, self.metadata_only)
+    fn identity(&self) -> (&str, &str, &str, bool, Option<&str>) {
+        (
+            &self.resource.plural,
+            &self.resource.group,
+            &self.resource.version,
+            self.metadata_only,
+            self.account.as_deref(),
+        )
     }
 }
 
@@ -159,7 +173,7 @@ impl Catalog {
     /// The view with discovery's current details.
     pub(crate) fn refresh(&self, view: &View) -> View {
         let current = self.0.iter().find(|r| r.is(&view.resource) && r.version == view.resource.version);
-        View { resource: current.unwrap_or(&view.resource).clone(), metadata_only: view.metadata_only }
+        View { resource: current.unwrap_or(&view.resource).clone(), ..view.clone() }
     }
 }
 

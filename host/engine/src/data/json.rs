@@ -118,6 +118,23 @@ pub(crate) fn parse(text: &str) -> serde_json::Result<Value> {
     Ok(value)
 }
 
+/// About how many bytes the text takes as a tree. For small maps that is a hundred times its length.
+pub fn weight(text: &str) -> usize {
+    let (mut weight, mut in_string, mut is_escaped) = (text.len(), false, false);
+    for byte in text.bytes() {
+        match byte {
+            _ if is_escaped => is_escaped = false,
+            b'\\' => is_escaped = true,
+            b'"' => in_string = !in_string,
+            b'{' if !in_string => weight += 640,
+            b'[' if !in_string => weight += 128,
+            b',' if !in_string => weight += 64,
+            _ => {}
+        }
+    }
+    weight
+}
+
 /// Whether the value can sit inside another document and stay within serde_json's 128 levels.
 pub(crate) fn is_shallow(value: &Value) -> bool {
     fn within(value: &Value, levels: usize) -> bool {

@@ -8,8 +8,9 @@ use std::collections::BTreeSet;
 /// Hiding anything shorter would garble ordinary text, and show what was hidden by where it was.
 const SHORTEST: usize = 4;
 
+/// The values to hide.
 #[derive(Clone, Default)]
-pub(crate) struct Redactor {
+pub struct Redactor {
     spellings: BTreeSet<String>,
 }
 
@@ -23,7 +24,7 @@ impl Redactor {
     }
 
     /// Learns the spellings that come from printing an object: encoded, plain, escaped, and as numbers.
-    fn learn_bytes(&mut self, bytes: &[u8]) {
+    pub fn learn_bytes(&mut self, bytes: &[u8]) {
         if bytes.len() < SHORTEST {
             return;
         }
@@ -45,7 +46,7 @@ impl Redactor {
     }
 
     /// Hides what it knows, then cuts the text to `limit` bytes.
-    pub(crate) fn clean(&self, text: &str, limit: usize) -> String {
+    pub fn clean(&self, text: &str, limit: usize) -> String {
         let mut found: Vec<&String> = self.spellings.iter().filter(|spelling| text.contains(*spelling)).collect();
         found.sort_by_key(|spelling| std::cmp::Reverse(spelling.len()));
         let mut text = found.into_iter().fold(text.to_owned(), |text, spelling| text.replace(spelling, "[redacted]"));

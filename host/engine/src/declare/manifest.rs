@@ -2,33 +2,49 @@
 
 use super::declaration::{Declaration, SubscriptionSpec};
 use super::handler::{Cause, Handler, check_id};
-use super::policy::{Grant, Policy};
+use super::policy::{Policy, Rights};
+use super::shares::{Meters, Shares};
 use super::subscription::Subscription;
+use crate::data::catalog::{Resource, View};
 use crate::data::namespaces::is_dns_label;
+use crate::data::redactor::Redactor;
+use crate::gate::Role;
 use crate::outside::{Guest, Level, Report};
 use crate::stored::kopf::KopfTakeover;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// What the plugin's YAML says to the engine.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct PluginSettings {
     /// Replaces the declared name.
     pub name: Option<String>,
-    /// If given, the plugin's only rights.
-    pub grants: Option<Vec<Grant>>,
+    /// What it may ask of the API server.
+    pub rights: Rights,
+    /// The user that its requests and watches impersonate.
+    pub account: Option<String>,
+    /// How much of the host it may take.
+    pub shares: Shares,
+    /// Knows the secret values among its settings.
+    pub redactor: Redactor,
     /// If given, objects that kopf handled count as handled.
     pub kopf: Option<KopfTakeover>,
 }
 
 /// One version of a plugin, checked and ready to start.
+#[derive(Clone)]
 pub struct Version {
     pub(crate) name: Arc<str>,
     pub(crate) label: Arc<str>,
     pub(crate) handlers: Vec<Arc<Handler>>,
     pub(crate) subscriptions: Vec<Arc<Subscription>>,
     pub(crate) retired: Vec<String>,
-    pub(crate) policy: Policy,
+    pub(crate) policy: Arc<Policy>,
+    pub(crate) account: Option<Arc<str>>,
+    pub(crate) shares: Shares,
+    pub(crate) meters: Arc<Meters>,
+    pub(crate) redactor: Redactor,
+    pub(crate) role: Role,
     pub(crate) kopf: Option<KopfTakeover>,
     pub(crate) guest: Arc<dyn Guest>,
 }
@@ -59,8 +75,14 @@ impl Version {
         };
         let handlers = check_handlers(declaration).map_err(InvalidDeclaration)?;
         let subscriptions = check_subscriptions(declaration, &handlers).map_err(InvalidDeclaration)?;
+        if subscriptions.len() > settings.shares.subscriptions {
+            let limit = settings.shares.subscriptions;
+            return Err(InvalidDeclaration(format!(
+                "it declares more than {limit} subscriptions; raise limits.subscriptions in its YAML"
+            )));
+        }
         let policy =
-            Policy::check(settings.grants, declaration, &handlers, &subscriptions).map_err(InvalidDeclaration)?;
+            Policy::check(settings.rights, declaration, &handlers, &subscriptions).map_err(InvalidDeclaration)?;
         let retired = declaration.retired.clone();
         Ok(Self {
             name: name.as_str().into(),
@@ -68,7 +90,12 @@ impl Version {
             handlers,
             subscriptions,
             retired,
-            policy,
+            policy: Arc::new(policy),
+            account: settings.account.map(Into::into),
+            shares: settings.shares,
+            meters: Arc::new(Meters::new(&settings.shares)),
+            redactor: settings.redactor,
+            role: Role::Sole,
             kopf: settings.kopf,
             guest,
         })
@@ -82,6 +109,25 @@ impl Version {
     /// The declared version and the build, as logs show them.
     pub fn label(&self) -> &str {
         &self.label
+    }
+
+    /// Whether it has a `startup` handler, which a standby cannot try.
+    pub fn has_startup(&self) -> bool {
+        self.handlers.iter().any(|handler| handler.has(Cause::Startup))
+    }
+
+    pub(crate) fn in_role(&self, role: Role) -> Arc<Self> {
+        Arc::new(Self { role, ..self.clone() })
+    }
+
+    /// Whether it can go on from what another version has in memory, as it does at a swap.
+    pub(crate) fn can_continue(&self, other: &Self) -> bool {
+        self.role.is_same_term(&other.role) && self.account == other.account
+    }
+
+    /// Whole objects, as its account sees them.
+    pub(crate) fn view(&self, resource: Arc<Resource>) -> View {
+        View { account: self.account.clone(), ..View::whole(resource) }
     }
 
     /// The handler that has, or formerly had, this id.
@@ -121,7 +167,7 @@ fn check_handlers(declaration: &Declaration) -> Result<Vec<Arc<Handler>>, String
 }
 
 fn check_subscriptions(declaration: &Declaration, handlers: &[Arc<Handler>]) -> Result<Vec<Arc<Subscription>>, String> {
-    let mut subscriptions: Vec<Arc<Subscription>> = Vec::new();
+    let (mut subscriptions, mut ids) = (Vec::new(), BTreeSet::new());
     for (key, spec) in &declaration.subscriptions {
         let handler = handlers.iter().find(|handler| handler.id == spec.handler);
         let about = |why: String| match spec.handler.as_str() {
@@ -132,7 +178,7 @@ fn check_subscriptions(declaration: &Declaration, handlers: &[Arc<Handler>]) -> 
             return Err(about("it has a subscription, but is not declared".into()));
         }
         let subscription = Subscription::check(key, spec, handler, None).map_err(about)?;
-        if subscriptions.iter().any(|other| other.id == subscription.id) {
+        if !ids.insert(subscription.id.clone()) {
             return Err(about(format!("two subscriptions have the key {key:?}")));
         }
         subscriptions.push(Arc::new(subscription));
@@ -141,7 +187,7 @@ fn check_subscriptions(declaration: &Declaration, handlers: &[Arc<Handler>]) -> 
     for name in handlers.iter().flat_map(|handler| &handler.owns) {
         let spec = SubscriptionSpec { resources: vec![name.to_string()], ..SubscriptionSpec::default() };
         let subscription = Subscription::check(&format!("owned {name}"), &spec, None, None)?;
-        if subscriptions.iter().all(|other| other.id != subscription.id) {
+        if ids.insert(subscription.id.clone()) {
             subscriptions.push(Arc::new(subscription));
         }
     }

@@ -6,4 +6,5 @@ pub(crate) mod manifest;
 pub(crate) mod policy;
 pub(crate) mod retry;
 pub(crate) mod schedule;
+pub(crate) mod shares;
 pub(crate) mod subscription;

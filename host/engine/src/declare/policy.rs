@@ -1,13 +1,14 @@
 //! What a plugin may ask of the API server.
 //!
 //! Without grants that is what it declared, less what is sensitive. With grants it is exactly those.
+//! With an account and no grants, the API server alone decides.
 
 use super::declaration::Declaration;
 use super::handler::Handler;
 use super::subscription::Subscription;
 use crate::data::catalog::Resource;
 use crate::data::resource_name::ResourceName;
-use serde::Deserialize;
+use crate::request::{ApiError, Request, Verb};
 use std::sync::Arc;
 
 const VERBS: [&str; 7] = ["get", "list", "watch", "create", "update", "patch", "delete"];
@@ -16,14 +17,28 @@ const HANDLE: &[&str] = &["get", "list", "watch", "patch"];
 const OWN: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
 
 /// One rule in a plugin's YAML, shaped like a rule of a Role.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[derive(Clone, Debug)]
 pub struct Grant {
-    api_groups: Vec<String>,
-    resources: Vec<String>,
-    verbs: Vec<String>,
-    /// All, and cluster-scoped objects too, if left out.
-    namespaces: Option<Vec<String>>,
+    /// Empty for the core group, or `*`.
+    pub api_groups: Vec<String>,
+    /// Plurals, perhaps with `/subresource`, or `*`.
+    pub resources: Vec<String>,
+    /// RBAC's verbs, or `*`.
+    pub verbs: Vec<String>,
+    /// None for all, and for cluster-scoped objects too.
+    pub namespaces: Option<Vec<String>>,
+}
+
+/// Where a plugin's rights come from.
+#[derive(Clone, Debug, Default)]
+pub enum Rights {
+    /// From what it declares, less what is sensitive.
+    #[default]
+    Declared,
+    /// From these alone.
+    Granted(Vec<Grant>),
+    /// From the RBAC of its account alone.
+    OfAccount,
 }
 
 /// One kind of request.
@@ -39,6 +54,7 @@ pub(crate) struct Access<'a> {
 pub(crate) enum Policy {
     Declared(Vec<Need>),
     Granted(Vec<Grant>),
+    OfAccount,
 }
 
 pub(crate) struct Need {
@@ -49,7 +65,7 @@ pub(crate) struct Need {
 
 impl Policy {
     pub(crate) fn check(
-        grants: Option<Vec<Grant>>,
+        rights: Rights,
         declaration: &Declaration,
         handlers: &[Arc<Handler>],
         subscriptions: &[Arc<Subscription>],
@@ -61,11 +77,10 @@ impl Policy {
                 name.split_once('/').map_or((&**name, None), |(name, sub)| (name, Some(sub.into())));
             needs.push(Need { resource: ResourceName::parse(name)?, subresource, verbs: verbs.clone() });
         }
-        if let Some(grants) = grants {
-            grants
-                .iter()
-                .try_for_each(|grant| check_verbs(&grant.verbs).map_err(|why| format!("its grants: {why}")))?;
-            return Ok(Self::Granted(grants));
+        match rights {
+            Rights::Declared => {}
+            Rights::Granted(grants) => return Ok(Self::Granted(grants)),
+            Rights::OfAccount => return Ok(Self::OfAccount),
         }
         let mut imply = |resource: &ResourceName, subresource: Option<&str>, verbs: &[&str]| {
             let verbs = verbs.iter().map(|&verb| verb.into()).collect();
@@ -87,6 +102,7 @@ impl Policy {
     /// A refusal names what would allow it.
     pub(crate) fn permits(&self, access: Access<'_>) -> Result<(), String> {
         let allowed = match self {
+            Self::OfAccount => true,
             Self::Granted(grants) => grants.iter().any(|grant| grant.covers(access)),
             Self::Declared(needs) => !access.is_sensitive() && needs.iter().any(|need| need.covers(access)),
         };
@@ -96,8 +112,11 @@ impl Policy {
         let Access { verb, resource, .. } = access;
         let sub = access.subresource.map(|name| format!("/{name}")).unwrap_or_default();
         let place = access.namespace.map(|name| format!(" in namespace {name}")).unwrap_or_default();
-        let grant =
-            format!("{{apiGroups: [{:?}], resources: [{}{sub}], verbs: [{verb}]}}", resource.group, resource.plural);
+        let scope = access.namespace.map(|name| format!(", namespaces: [{name}]")).unwrap_or_default();
+        let grant = format!(
+            "{{apiGroups: [{:?}], resources: [{}{sub}], verbs: [{verb}]{scope}}}",
+            resource.group, resource.plural
+        );
         let fix = match self {
             Self::Declared(_) if !access.is_sensitive() => {
                 format!(
@@ -109,8 +128,37 @@ impl Policy {
         Err(format!("the plugin may not {verb} {resource}{sub}{place}; {fix}"))
     }
 
+    /// An apply may create its object.
+    pub(crate) fn permits_request(&self, request: &Request) -> Result<(), ApiError> {
+        let creates = (request.verb == Verb::Apply && request.subresource.is_none())
+            .then(|| Access { verb: "create", ..request.access() });
+        [request.access()]
+            .into_iter()
+            .chain(creates)
+            .try_for_each(|access| self.permits(access))
+            .map_err(ApiError::forbidden)
+    }
+
+    /// Whether a handler may be shown an object that it handled under other rights.
+    pub(crate) fn permits_showing(&self, resource: &Resource, namespace: &str) -> Result<(), String> {
+        let access = Access::new("get", resource, namespace);
+        // Declaring is the plugin's own choice, so ceasing to declare withdraws nothing from it.
+        if matches!(self, Self::Declared(_)) && !access.is_sensitive() {
+            return Ok(());
+        }
+        self.permits(Access { verb: "watch", ..access }).or_else(|_| self.permits(access))
+    }
+
+    pub(crate) fn permits_events(&self, namespace: &str) -> Result<(), String> {
+        let permits = |group: &str| {
+            let resource = Resource { group: group.into(), plural: "events".into(), ..Resource::default() };
+            self.permits(Access::new("create", &resource, if namespace.is_empty() { "default" } else { namespace }))
+        };
+        if matches!(self, Self::Declared(_)) { Ok(()) } else { permits("").or_else(|_| permits("events.k8s.io")) }
+    }
+
     pub(crate) fn allows_wildcards(&self) -> bool {
-        matches!(self, Self::Granted(_))
+        !matches!(self, Self::Declared(_))
     }
 }
 
@@ -137,21 +185,28 @@ impl Grant {
         let resource = access.subresource.map_or_else(|| plural.clone(), |sub| format!("{plural}/{sub}"));
         let wildcard = !access.is_sensitive();
         among(&self.api_groups, &access.resource.group, wildcard)
-            && among(&self.resources, &resource, wildcard)
+            && (among(&self.resources, &resource, wildcard)
+                || access.subresource.is_some_and(|sub| wildcard && among(&self.resources, &format!("*/{sub}"), false)))
             && among(&self.verbs, access.verb, true)
             && self.namespaces.as_ref().is_none_or(|list| access.namespace.is_some_and(|name| among(list, name, true)))
     }
 }
 
-impl Access<'_> {
+impl<'a> Access<'a> {
+    /// On the resource itself. The namespace is empty for all, and for cluster-scoped objects.
+    pub(crate) fn new(verb: &'a str, resource: &'a Resource, namespace: &'a str) -> Self {
+        Self { verb, resource, subresource: None, namespace: Some(namespace).filter(|name| !name.is_empty()) }
+    }
+
     /// Whatever holds credentials, hands out rights, or reaches into containers and admission.
-    fn is_sensitive(&self) -> bool {
+    pub(crate) fn is_sensitive(&self) -> bool {
         self.resource.is_core("secrets")
             || matches!(
                 self.resource.group.as_str(),
                 "rbac.authorization.k8s.io"
                     | "authentication.k8s.io"
                     | "admissionregistration.k8s.io"
+                    | "apiregistration.k8s.io"
                     | "certificates.k8s.io"
             )
             || matches!(

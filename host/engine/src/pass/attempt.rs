@@ -23,8 +23,6 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// While this many patches wait for the API server, no further handler runs.
-const MOST_UNSENT: usize = 256;
 /// Nothing keeps a deleted object's retries from piling up in memory but this.
 const MOST_ATTEMPTS_WHEN_GONE: u32 = 8;
 const LONGEST_RECORDED_ERROR: usize = 256;
@@ -72,11 +70,21 @@ impl Pass<'_> {
 
     /// Whether a call may be made now. If not, the object is woken when that changes.
     pub(super) fn may_call(&mut self, handler: &Handler) -> bool {
+        let version = &self.job.version;
+        if self.job.presence != Presence::Plugin
+            && let Err(why) = version.policy.permits_showing(&self.view().resource, self.job.object.namespace())
+        {
+            self.warn_once(&format!("handler {:?} is blocked, since {why}", handler.id));
+            return false;
+        }
+        if !version.role.may_write() && !version.role.is_standby() {
+            return false;
+        }
         let mut state = self.engine.state();
         let is_current = state.plugins.get(&self.job.version.name).is_some_and(|plugin| plugin.epoch == self.job.epoch);
         is_current
             && !self.is_missing
-            && self.finish.progress.unsent.len() < MOST_UNSENT
+            && !self.finish.progress.is_backed_up()
             && state.pass_gate(&self.job.version.name, &self.job.key, handler)
     }
 
@@ -266,7 +274,7 @@ impl Pass<'_> {
         if !is_draft {
             patch.apply(Part::Both, Arc::make_mut(&mut left));
         }
-        self.finish.progress.unsent.push(Unsent { patch, handler: handler.clone(), cause, undo });
+        self.finish.progress.unsent.push(Unsent { patch, weight: edits.weight, handler: handler.clone(), cause, undo });
         left
     }
 
@@ -324,6 +332,7 @@ impl Pass<'_> {
         if self.job.presence != Presence::Plugin {
             self.engine.outside().post_event(KubernetesEvent {
                 plugin: self.job.version.name.clone(),
+                account: None,
                 regarding: self.job.object.reference(&self.view().resource),
                 warning: true,
                 reason: reason.into(),

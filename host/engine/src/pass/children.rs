@@ -7,7 +7,7 @@ use crate::data::digest::Digest;
 use crate::data::json::{contains, merge};
 use crate::data::object::{OWNER_UID_LABEL, Object};
 use crate::declare::handler::Handler;
-use crate::declare::policy::Access;
+
 use crate::declare::subscription::SubscriptionId;
 use crate::request::{self, ApiError, Request, Verb};
 use crate::stored::footprint::Place;
@@ -94,7 +94,7 @@ impl Pass<'_> {
     async fn existing_children(&self, owned: &[Arc<Resource>]) -> Result<Vec<Existing>, ApiError> {
         let (uid, mut existing) = (&self.job.key.uid, Vec::new());
         for resource in owned {
-            let view = View::whole(resource.clone());
+            let view = self.job.version.view(resource.clone());
             let near = Place::new(resource, self.finish.object.namespace());
             let mut places: BTreeSet<&Place> =
                 self.ledger.record.children.iter().filter(|place| place.resource == near.resource).collect();
@@ -151,7 +151,7 @@ impl Pass<'_> {
         mut child: Child,
         current: Option<&Arc<Object>>,
     ) -> Result<(), ApiError> {
-        let view = View::whole(child.resource.clone());
+        let view = self.job.version.view(child.resource.clone());
         let digest = Digest::of_value(&self.job.key.uid, &child.body);
         let declared_by = format!("{} {id}", self.job.version.name);
         merge(&mut child.body, &json!({"metadata": {"annotations": {DECLARED_BY: declared_by, DECLARATION: digest}}}));
@@ -164,7 +164,7 @@ impl Pass<'_> {
         }
         let request = Request { body: Some(child.body.to_string()), ..Request::on(Verb::Apply, &view, &child.key) }
             .with("force", "true");
-        self.job.version.policy.permits(Access { verb: "create", ..request.access() }).map_err(ApiError::forbidden)?;
+
         match (self.send(request).await, current) {
             (Err(error), Some(current)) if error.code == 422 && is_about_immutability(&error) && child.replace => {
                 self.delete_child(&child.resource, current).await
@@ -209,7 +209,7 @@ impl Pass<'_> {
         let options = json!({"preconditions": {"uid": child.uid()}, "propagationPolicy": "Background"});
         let request = Request {
             body: Some(options.to_string()),
-            ..Request::on(Verb::Delete, &View::whole(resource.clone()), &child.key)
+            ..Request::on(Verb::Delete, &self.job.version.view(resource.clone()), &child.key)
         };
         match self.send(request).await {
             Err(error) if !matches!(error.code, 404 | 409) => Err(error),

@@ -172,7 +172,7 @@ impl Pass<'_> {
     }
 
     pub(super) async fn send(&mut self, request: Request) -> Result<Option<Arc<Object>>, ApiError> {
-        self.job.version.policy.permits(request.access()).map_err(ApiError::forbidden)?;
+        self.job.version.policy.permits_request(&request)?;
         self.send_unchecked(request).await
     }
 

@@ -11,9 +11,10 @@ mod durable;
 mod entries;
 mod filters;
 mod holdings;
-pub(crate) mod patch;
+mod patch;
 pub(crate) mod progress;
 mod recurring;
+mod succession;
 mod transient;
 mod upkeep;
 
@@ -59,6 +60,8 @@ pub(crate) struct Job {
     pub(crate) object: Arc<Object>,
     pub(crate) presence: Presence,
     pub(crate) has_watched_view: bool,
+    /// Whether the object may be older than the last write of whoever acted for the plugin before.
+    pub(crate) follows_another: bool,
     pub(crate) matched: Vec<Arc<Route>>,
     pub(crate) progress: Option<Arc<Progress>>,
     pub(crate) inbox: Inbox,
@@ -141,7 +144,7 @@ async fn plan_and_commit(engine: &Engine, job: &Job, inbox: Inbox) -> Finish {
     };
     let ledger = Ledger::open(&job.version.name, &job.key.uid, &stored, &finish.progress.remembered);
     let (matched, undecided, elsewhere) = Default::default();
-    let redactor = Redactor::default();
+    let redactor = job.version.redactor.clone();
     let mut pass = Pass {
         engine,
         job,
@@ -157,6 +160,16 @@ async fn plan_and_commit(engine: &Engine, job: &Job, inbox: Inbox) -> Finish {
     };
     pass.redraft();
     pass.take_news(inbox.news, &inbox.stirred);
+    pass.apply_late_filters().await;
+    pass.run_indexes().await;
+    if job.version.role.is_standby() {
+        return pass.close_standing_by();
+    }
+    pass.trust_predecessor();
+    pass.open_entries();
+    if !pass.confirm_object().await {
+        return Finish { wanted_daemons: job.daemons.clone(), ..pass.finish };
+    }
     pass.work().await;
     pass.close()
 }
@@ -196,9 +209,6 @@ fn warn_once(engine: &Engine, job: &Job, progress: &mut Progress, message: Strin
 
 impl Pass<'_> {
     async fn work(&mut self) {
-        self.apply_late_filters().await;
-        self.run_indexes().await;
-        self.open_entries();
         self.review_holdings();
         self.deliver_events().await;
         // Nothing that needs cleaning up may start before the finalizer is on. The write wakes the next pass.

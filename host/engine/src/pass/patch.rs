@@ -3,8 +3,7 @@
 
 use crate::call::output::Edits;
 use crate::data::json::{merge, merge_patch, overwritten_field};
-use crate::data::object::MARK_PREFIX;
-use crate::stored::ledger::set_finalizer;
+use crate::stored::reserved::keep_bookkeeping;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -106,24 +105,4 @@ fn set_condition(object: &mut Value, condition: &Value) -> bool {
     }
     merge(object, &json!({"status": {"conditions": list}}));
     true
-}
-
-/// Undoes whatever a patch did to the object's identity, and to any plugin's record or finalizer.
-pub(crate) fn keep_bookkeeping(before: &Value, after: &mut Value) {
-    if before["metadata"] == after["metadata"] {
-        return;
-    }
-    for key in ["name", "namespace", "uid", "resourceVersion", "generation", "deletionTimestamp"] {
-        merge(after, &json!({"metadata": {key: before["metadata"][key]}}));
-    }
-    let marks = |object: &Value| -> Vec<String> {
-        let annotations =
-            object["metadata"]["annotations"].as_object().into_iter().flat_map(|all| all.keys().map(String::as_str));
-        let finalizers = object["metadata"]["finalizers"].as_array().into_iter().flatten().filter_map(Value::as_str);
-        annotations.chain(finalizers).filter(|key| key.starts_with(MARK_PREFIX)).map(Into::into).collect()
-    };
-    for mark in marks(before).into_iter().chain(marks(after)) {
-        merge(after, &json!({"metadata": {"annotations": {&mark: before["metadata"]["annotations"][&mark]}}}));
-        set_finalizer(after, &mark, crate::stored::ledger::has_finalizer(before, &mark));
-    }
 }

@@ -10,6 +10,9 @@ use crate::stored::record::{Entry, Holdings};
 use jiff::Timestamp;
 use std::sync::Arc;
 
+const MOST_UNSENT: usize = 256;
+const HEAVIEST_UNSENT: usize = 16 * 1024 * 1024;
+
 /// Lists rather than maps: there is one of these for each object, and most hold one item.
 #[derive(Clone, Default)]
 pub(crate) struct Progress {
@@ -26,6 +29,8 @@ pub(crate) struct Progress {
     pub(super) holdings: Holdings,
     /// Whether the object had been handled before this process first saw it.
     pub(super) inherited: bool,
+    /// Whether it has been read from the API server since this host took over from another.
+    pub(super) is_confirmed: bool,
     pub(super) unsent: Vec<Unsent>,
     pub(super) failed_writes: Option<Setback>,
     /// With the essence at the last repair of the record.
@@ -50,6 +55,7 @@ pub(super) enum Slot {
 #[derive(Clone)]
 pub(super) struct Unsent {
     pub(super) patch: Patch,
+    pub(super) weight: usize,
     pub(super) handler: Arc<Handler>,
     pub(super) cause: Cause,
     /// None if the call is never retried.
@@ -66,6 +72,12 @@ pub(super) struct Undo {
 }
 
 impl Progress {
+    /// Whether so many patches wait for the API server that no handler should add to them.
+    pub(crate) fn is_backed_up(&self) -> bool {
+        self.unsent.len() >= MOST_UNSENT
+            || self.unsent.iter().map(|unsent| unsent.weight).sum::<usize>() >= HEAVIEST_UNSENT
+    }
+
     pub(super) fn entry(&self, id: &SubscriptionId, cause: Cause) -> Option<&Entry> {
         self.memory.iter().find(|(key, _)| key.0 == *id && key.1 == cause).map(|(_, entry)| entry)
     }

@@ -49,15 +49,15 @@ impl Agenda {
     }
 
     /// The next ready object, if there is a worker for it.
-    pub(crate) fn pop_ready(&mut self, workers: usize, per_plugin: usize) -> Option<(Arc<str>, TrackKey, Priority)> {
+    pub(crate) fn pop_ready(
+        &mut self,
+        workers: usize,
+        share: impl Fn(&str) -> usize,
+    ) -> Option<(Arc<str>, TrackKey, Priority)> {
         let count = |plugin: &str| self.running.get(plugin).map_or(0, BTreeSet::len);
         let is_full = self.running.values().map(BTreeSet::len).sum::<usize>() >= workers;
         // A plugin's first worker is its own, so that others which hang cannot shut it out.
-        self.queue.pop(|plugin| count(plugin) < if is_full { 1 } else { per_plugin })
-    }
-
-    pub(crate) fn is_busy(&self, plugin: &str) -> bool {
-        self.running.contains_key(plugin)
+        self.queue.pop(|plugin| count(plugin) < if is_full { 1 } else { share(plugin) })
     }
 
     pub(crate) fn is_running(&self, plugin: &str, uid: &str) -> bool {

@@ -72,6 +72,10 @@ impl Bound {
             && self.routes.iter().zip(&other.routes).all(|(a, b)| a.is_same_as(b))
     }
 
+    pub(super) fn watches(&self) -> impl Iterator<Item = WatchId> {
+        self.own_watches().chain(self.parent_watches.iter().copied())
+    }
+
     fn own_watches(&self) -> impl Iterator<Item = WatchId> {
         self.routes.iter().flat_map(|route| &route.watches).chain(&self.namespaces_watch).copied()
     }
@@ -97,7 +101,9 @@ fn resolve(
             // Events are left out of sets, since handling an object often makes one.
             let is_of_set = !name.singles_out(&resource);
             let names_namespaces = !matches!(subscription.namespaces, Namespaces::Default);
-            let is_unwanted = resource.plural == "events" || (names_namespaces && !resource.namespaced);
+            let is_unwanted = resource.plural == "events"
+                || Access::new("watch", &resource, "").is_sensitive()
+                || (names_namespaces && !resource.namespaced);
             if targets.iter().any(|target| target.resource.is(&resource)) || (is_of_set && is_unwanted) {
                 continue;
             }
@@ -195,7 +201,8 @@ impl State {
         };
         let mut namespaces = self.fixed_namespaces(&subscription).cloned();
         if matches!(subscription.namespaces, Namespaces::Followed { .. }) {
-            let view = self.catalog.named("namespaces").map(View::metadata);
+            let view =
+                self.catalog.named("namespaces").map(|resource| View { metadata_only: true, ..version.view(resource) });
             let key = view.clone().map(|view| WatchKey { view, namespace: "".into(), labels: String::new() });
             bound.namespaces_watch = key.map(|key| self.cache.acquire(key));
             let is_synced = bound.namespaces_watch.is_some_and(|id| self.cache.watches[&id].synced);
@@ -217,7 +224,7 @@ impl State {
             }
         };
         for Target { resource, owner, namespaces, streams } in targets {
-            let view = View { resource, metadata_only: subscription.spec.metadata_only };
+            let view = View { metadata_only: subscription.spec.metadata_only, ..version.view(resource) };
             let labels = if subscription.spec.server_side { subscription.labels.to_string() } else { String::new() };
             let key = |namespace: &Arc<str>| WatchKey {
                 view: view.clone(),
@@ -227,9 +234,13 @@ impl State {
             let watches = streams.iter().map(|namespace| self.cache.acquire(key(namespace))).collect();
             if let Some(owner) = owner.as_ref().filter(|owner| owner.watchable) {
                 let cluster = ["".into()];
-                for namespace in if owner.namespaced { &streams[..] } else { &cluster } {
+                let namespaces = if owner.namespaced { &streams[..] } else { &cluster };
+                // Without the right to watch parents, each is read when it is asked for.
+                for namespace in
+                    namespaces.iter().filter(|name| version.policy.permits(Access::new("watch", owner, name)).is_ok())
+                {
                     let key = WatchKey {
-                        view: View::whole(owner.clone()),
+                        view: version.view(owner.clone()),
                         namespace: namespace.clone(),
                         labels: String::new(),
                     };
@@ -252,7 +263,7 @@ impl State {
     }
 
     pub(super) fn release_watches(&mut self, bound: &Bound) {
-        bound.own_watches().chain(bound.parent_watches.iter().copied()).for_each(|id| self.cache.release(id));
+        bound.watches().for_each(|id| self.cache.release(id));
     }
 
     /// Reports each subscription whose state has changed, and wakes those that care.
@@ -262,7 +273,8 @@ impl State {
         for bound in plugin.bound.values_mut() {
             let of_watches = bound.own_watches().map(|id| &self.cache.watches[&id]).map(|watch| match &watch.failure {
                 Some(error) if error.code == 403 => {
-                    SubscriptionState::Forbidden(format!("{error}; grant the host list and watch on {}", watch.key))
+                    let grantee = if watch.key.view.account.is_some() { "its account" } else { "the host" };
+                    SubscriptionState::Forbidden(format!("{error}; grant {grantee} list and watch on {}", watch.key))
                 }
                 Some(error) if error.code == 404 => SubscriptionState::Waiting(watch.key.view.resource.to_string()),
                 _ if watch.synced => SubscriptionState::Watching,

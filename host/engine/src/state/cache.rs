@@ -148,6 +148,11 @@ impl Cache {
         id
     }
 
+    /// Counts one more user of an open watch.
+    pub(crate) fn share(&mut self, id: WatchId) {
+        self.watches.get_mut(&id).into_iter().for_each(|watch| watch.users += 1);
+    }
+
     /// The watch stays open until the next `settle`, so that a swap never reopens one.
     pub(crate) fn release(&mut self, id: WatchId) {
         if let Some(watch) = self.watches.get_mut(&id) {

@@ -12,9 +12,6 @@ use crate::outside::{Effect, Level};
 use crate::stored::record::Entry;
 use std::sync::Arc;
 
-/// Each running daemon keeps an instance of the plugin.
-const MOST_DAEMONS: usize = 1000;
-
 pub(crate) struct Daemon {
     pub(crate) id: SubscriptionId,
     stop: Arc<Stop>,
@@ -41,10 +38,11 @@ impl State {
         if tracked.presence == Presence::Gone || tracked.object.deleting || !tracked.is_matched_by(&subscription.id) {
             return;
         }
-        if plugin.daemons >= MOST_DAEMONS {
+        let limit = plugin.version.shares.daemons;
+        if plugin.daemons >= limit {
             if plugin.gated.is_empty() {
                 let message = format!(
-                    "{MOST_DAEMONS} daemons are running, so further ones wait; use a timer, or narrow the filters"
+                    "{limit} daemons are running, so further ones wait; use a timer, or raise limits.daemons in its YAML"
                 );
                 self.outside.report(plugin.version.report(Level::Warn, message));
             }
@@ -63,7 +61,7 @@ impl State {
             engine.update(|state| {
                 let Some(plugin) = state.plugins.get_mut(&name).filter(|plugin| plugin.load == load) else { return };
                 plugin.daemons -= 1;
-                let made_room = plugin.daemons + 1 == MOST_DAEMONS;
+                let made_room = plugin.daemons + 1 == plugin.version.shares.daemons;
                 if let Some(tracked) = plugin.tracked.get_mut(&key) {
                     tracked.daemons.retain(|daemon| daemon.id != subscription.id);
                 }

@@ -23,12 +23,12 @@ impl State {
                 self.agenda.wake(&name, &key, tracked, Priority::Fresh);
             }
         }
-        while let Some((name, key, priority)) =
-            self.agenda.pop_ready(self.settings.workers, self.settings.workers_per_plugin)
-        {
+        while let Some((name, key, priority)) = self.agenda.pop_ready(self.settings.workers, |name| {
+            self.plugins.get(name).map_or(1, |plugin| plugin.version.shares.concurrent_calls)
+        }) {
             if let Some(job) = self.job(&name, &key, priority, now) {
                 self.agenda.start(&name, &key.uid);
-                self.effects.push(Effect::Run(Box::pin(pass::run(engine.clone(), job))));
+                self.effects.push(Effect::Run(Box::pin(pass::run(engine.acting_for(&job.version), job))));
             }
         }
     }
@@ -72,6 +72,7 @@ impl State {
             object: tracked.object.clone(),
             presence,
             has_watched_view,
+            follows_another: now < plugin.doubts_cache_until,
             matched: tracked.matched.clone(),
             progress: tracked.progress.clone(),
             inbox,

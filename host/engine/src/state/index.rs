@@ -16,6 +16,7 @@ pub(crate) struct Index {
     values: BTreeMap<String, BTreeMap<Origin, Vec<String>>>,
     keys: BTreeMap<Origin, Vec<String>>,
     filling: Filling,
+    pub(super) bytes: usize,
 }
 
 #[derive(Default)]
@@ -26,6 +27,11 @@ enum Filling {
     Complete,
 }
 
+/// With a reckoning for the maps that hold it.
+pub(crate) fn row_cost(key: &str, value: &str) -> usize {
+    2 * key.len() + value.len() + 256
+}
+
 impl Index {
     pub(super) fn is_complete(&self) -> bool {
         matches!(self.filling, Filling::Complete)
@@ -34,11 +40,14 @@ impl Index {
     /// Replaces what one object contributes.
     pub(crate) fn set(&mut self, origin: &Origin, rows: Vec<(String, String)>) {
         for key in self.keys.remove(origin).into_iter().flatten() {
-            if self.values.get_mut(&key).is_some_and(|origins| origins.remove(origin).is_some() && origins.is_empty()) {
+            let Some(origins) = self.values.get_mut(&key) else { continue };
+            self.bytes -= origins.remove(origin).iter().flatten().map(|value| row_cost(&key, value)).sum::<usize>();
+            if origins.is_empty() {
                 self.values.remove(&key);
             }
         }
         for (key, value) in rows {
+            self.bytes += row_cost(&key, &value);
             self.keys.entry(origin.clone()).or_default().push(key.clone());
             self.values.entry(key).or_default().entry(origin.clone()).or_default().push(value);
         }

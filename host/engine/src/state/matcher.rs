@@ -8,6 +8,7 @@ use crate::data::namespaces::NamespaceSet;
 use crate::data::object::{Object, Reference};
 use crate::declare::subscription::{Subscription, SubscriptionId};
 use crate::outside::WatchId;
+use crate::stored::reserved::is_reserved;
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -32,6 +33,7 @@ impl Route {
         self.covers(object.namespace())
             && (self.owner.is_none() || self.parent_of(object).is_some())
             && self.subscription.accepts(object)
+            && !is_reserved(&self.view.resource, object.name())
     }
 
     pub(crate) fn parent_of(&self, object: &Object) -> Option<Reference> {

@@ -8,7 +8,7 @@ pub(crate) mod binding;
 mod cache;
 pub(crate) mod daemons;
 mod dispatch;
-mod index;
+pub(crate) mod index;
 pub(crate) mod lineage;
 pub(crate) mod matcher;
 pub(crate) mod observe;
@@ -23,7 +23,7 @@ pub(crate) mod tracked;
 
 use crate::data::catalog::Catalog;
 use crate::engine::{Engine, Settings};
-use crate::outside::{Effect, Outside};
+use crate::outside::{Effect, Outside, WatchId};
 use agenda::Agenda;
 use cache::Cache;
 use jiff::Timestamp;
@@ -41,6 +41,8 @@ pub(crate) struct State {
     pub(crate) agenda: Agenda,
     pub(crate) lineage: Lineage,
     effects: Vec<Effect>,
+    /// Watches that stay open until a time, for a plugin that has changed its role.
+    lingering: Vec<(Timestamp, Vec<WatchId>)>,
     /// Whether a watch has synced, failed or recovered since the last poll.
     watches_changed: bool,
     /// Counts loads, swaps, passes and barriers, to tell which of two came first.
@@ -58,6 +60,7 @@ impl State {
             agenda: Agenda::default(),
             lineage: Lineage::default(),
             effects: Vec::new(),
+            lingering: Vec::new(),
             watches_changed: false,
             serial: 0,
         }
@@ -83,6 +86,9 @@ impl State {
             self.apply_subscriptions(&name);
             self.watches_changed = true;
         }
+        for (_, watches) in self.lingering.extract_if(.., |(until, _)| *until <= now) {
+            watches.into_iter().for_each(|id| self.cache.release(id));
+        }
         for (view, change) in self.cache.settle(&mut self.effects) {
             self.apply_change(&view, &change, queue::Priority::Backlog, None);
         }
@@ -98,6 +104,7 @@ impl State {
         }
         self.dispatch(engine, now);
         let sweeps = self.plugins.values().map(|plugin| plugin.places.next_look);
-        (std::mem::take(&mut self.effects), sweeps.chain(self.agenda.next_timer()).min())
+        let next = sweeps.chain(self.lingering.iter().map(|(until, _)| *until)).chain(self.agenda.next_timer()).min();
+        (std::mem::take(&mut self.effects), next)
     }
 }

@@ -87,7 +87,7 @@ impl State {
         for change in self.cache.overlay(view, object) {
             self.apply_change(view, &change, priority, writer);
         }
-        let metadata = View::metadata(view.resource.clone());
+        let metadata = View { metadata_only: true, ..view.clone() };
         if !view.metadata_only
             && self.cache.collections.contains_key(&metadata)
             && let Ok(slim) = Object::parse(object.json(), &metadata)
@@ -124,7 +124,7 @@ impl State {
             }
             Change::Deleted(object) => {
                 self.follow_namespaces(view);
-                self.remember_parent(object);
+                self.remember_parent(view, object);
                 self.stir_related(view, None, object, priority, writer);
             }
             Change::Dropped(_) => {}
@@ -139,8 +139,9 @@ impl State {
     }
 
     /// Children outlive their parent in a cascading delete, and their handlers still get to see it.
-    fn remember_parent(&mut self, parent: &Arc<Object>) {
-        for (view, collection) in &self.cache.collections {
+    fn remember_parent(&mut self, seen_in: &View, parent: &Arc<Object>) {
+        let may_see = |view: &View| view.account == seen_in.account && !seen_in.metadata_only;
+        for (view, collection) in self.cache.collections.iter().filter(|(view, _)| may_see(view)) {
             for child in collection.owned_by(parent.uid()) {
                 let key = TrackKey::new(view, child);
                 let children = self.plugins.values_mut().filter_map(|plugin| plugin.tracked.get_mut(&key));
@@ -189,7 +190,10 @@ impl State {
     }
 
     pub(super) fn buffer_event(&mut self, route: &Route, kind: &'static str, object: &Arc<Object>, priority: Priority) {
-        let Some(plugin) = self.plugins.get_mut(&route.plugin) else { return };
+        let Some(plugin) = self.plugins.get_mut(&route.plugin).filter(|plugin| !plugin.version.role.is_standby())
+        else {
+            return;
+        };
         let key = TrackKey::new(&route.view, object);
         // An event can be older than the cache, in which the object no longer matches or exists.
         let is_cached = self.cache.get(&route.view, &object.key).filter(|cached| cached.uid == object.uid);

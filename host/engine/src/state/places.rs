@@ -7,9 +7,10 @@
 use super::State;
 use super::queue::Priority;
 use super::tracked::Presence;
-use crate::data::catalog::View;
+
 use crate::engine::Engine;
-use crate::outside::{Effect, Level};
+use crate::gate::Gate;
+use crate::outside::{Effect, Level, Outside};
 use crate::request::ApiError;
 use crate::stored::footprint::{FootprintEdit, Place};
 use crate::stored::retire::Marked;
@@ -97,8 +98,13 @@ impl State {
                 places.next_look = places.next_look.min(at);
             } else if running < SWEEPS_AT_ONCE && covering(place).iter().all(|watch| watch.failure.is_some()) {
                 (*sweep, running) = (Sweep::Running, running + 1);
-                let (engine, name, place, catalog, load) =
-                    (engine.clone(), name.clone(), place.clone(), self.catalog.clone(), plugin.load);
+                let (engine, name, place, catalog, load) = (
+                    engine.acting_for(&plugin.version),
+                    name.clone(),
+                    place.clone(),
+                    self.catalog.clone(),
+                    plugin.load,
+                );
                 self.effects.push(Effect::Run(Box::pin(async move {
                     let found = Marked::find(engine.outside(), &catalog, &name, &place).await;
                     engine.update(|state| state.finish_sweep(&name, load, place, found, has_failed));
@@ -135,11 +141,12 @@ impl State {
             }
             Ok(mut found) => {
                 found.retain(|marked| plugin.views_of(marked.object.uid()).next().is_none());
+                let version = plugin.version.clone();
                 for Marked { view, object, .. } in found {
                     let presence = Presence::Unwatched { is_recent: false };
                     self.track(
                         name,
-                        &View::whole(view.resource),
+                        &version.view(view.resource),
                         &object,
                         presence,
                         Vec::new(),
@@ -166,8 +173,9 @@ impl State {
                 && !unknown.contains_key(place)
                 && self.catalog.named(&place.resource).is_some()
         };
+        let gate = Gate { outside: self.outside.clone(), version: plugin.version.clone() };
         for place in noted.extract_if(.., is_empty) {
-            drop(self.outside.edit_footprint(name, FootprintEdit::Remove(place)));
+            drop(gate.edit_footprint(name, FootprintEdit::Remove(place)));
         }
         plugin.places.next_prune = later(now, PRUNE_INTERVAL);
         plugin.places.next_look = now;

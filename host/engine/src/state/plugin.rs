@@ -16,16 +16,25 @@ use crate::declare::manifest::Version;
 use crate::declare::subscription::{Subscription, SubscriptionId};
 use crate::lifecycle::{Started, StopReason};
 use crate::stored::footprint::Footprint;
+use crate::time::later;
 use jiff::Timestamp;
 use serde_json::json;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
+
+/// Time for sources to bring their subscriptions back after a change of role.
+const LINGERING: Duration = Duration::from_secs(15);
+/// Far longer than a watch can be silent without being replaced.
+const DOUBT: Duration = Duration::from_secs(300);
 
 pub(crate) struct Plugin {
     pub(crate) version: Arc<Version>,
     /// The serial of the load, and of the latest swap.
     pub(crate) load: u64,
     pub(crate) epoch: u64,
+    /// Until then the cache may lack the last writes of whoever acted for the plugin before.
+    pub(super) doubts_cache_until: Timestamp,
     pub(crate) store: SharedStore,
     pub(crate) bound: BTreeMap<SubscriptionId, Bound>,
     /// Subscriptions to bind, or with none to end, at the next poll.
@@ -57,6 +66,10 @@ impl Plugin {
             || self.indexes.values().any(|index| !index.is_complete())
     }
 
+    pub(crate) fn indexed_bytes(&self) -> usize {
+        self.indexes.values().map(|index| index.bytes).sum()
+    }
+
     /// The object in each view in which the plugin follows it.
     pub(crate) fn views_of(&self, uid: &str) -> impl Iterator<Item = (&TrackKey, &Tracked)> {
         self.tracked.range(TrackKey::first_of(uid)..).take_while(move |(key, _)| *key.uid == *uid)
@@ -73,8 +86,12 @@ impl State {
         let Started { version, footprint, staged, outputs } = started;
         let (name, epoch) = (version.name.clone(), self.next_serial());
         let replaced = self.plugins.get(&name).map(|plugin| (plugin.version.clone(), plugin.store.clone()));
-        if replaced.is_none() {
-            let plugin = self.load(&version, epoch, footprint.unwrap_or_default())?;
+        if replaced.as_ref().is_none_or(|(old, _)| !version.can_continue(old)) {
+            let mut plugin = self.load(&version, epoch, footprint.unwrap_or_default())?;
+            if replaced.is_some() {
+                self.make_way_for(&version);
+                plugin.doubts_cache_until = later(self.outside.now(), DOUBT);
+            }
             self.plugins.insert(name.clone(), plugin);
         }
         let plugin = self.plugins.get_mut(&name)?;
@@ -110,6 +127,16 @@ impl State {
         replaced
     }
 
+    /// In another term or account, what was remembered may be out of date, so the plugin starts as
+    /// after a restart. Only its watches are kept.
+    fn make_way_for(&mut self, version: &Version) {
+        let old = self.plugins.get(&version.name).filter(|old| old.version.account == version.account);
+        let watches: Vec<_> = old.iter().flat_map(|old| old.bound.values()).flat_map(Bound::watches).collect();
+        watches.iter().for_each(|id| self.cache.share(*id));
+        self.lingering.push((later(self.outside.now(), LINGERING), watches));
+        self.deactivate(&version.name, if version.role.is_standby() { StopReason::Standby } else { StopReason::Swap });
+    }
+
     fn load(&self, version: &Arc<Version>, load: u64, footprint: Footprint) -> Option<Plugin> {
         let annotations = json!({format!("{MARK_PREFIX}{}", version.name): footprint.record});
         let own = json!({"metadata": {"name": version.name, "uid": PLUGIN_UID, "annotations": annotations}});
@@ -122,6 +149,7 @@ impl State {
             version: version.clone(),
             load,
             epoch: load,
+            doubts_cache_until: Timestamp::MIN,
             store: SharedStore::default(),
             bound: BTreeMap::new(),
             stale: BTreeMap::new(),

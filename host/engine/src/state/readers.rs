@@ -10,6 +10,9 @@ use crate::data::selector::Selector;
 use crate::declare::subscription::SubscriptionId;
 use std::collections::{BTreeMap, BTreeSet};
 
+/// Of one call. Past this, any change of the resource wakes the reader.
+const MOST_READINGS: usize = 1000;
+
 pub(crate) type Reader = (TrackKey, SubscriptionId);
 
 /// What a call read: one object, or a namespace's objects by label.
@@ -27,7 +30,10 @@ pub(crate) struct Readers {
 }
 
 impl Readers {
-    pub(crate) fn note(&mut self, reader: Reader, resource: &Resource, reading: Reading) {
+    pub(crate) fn note(&mut self, reader: Reader, resource: &Resource, mut reading: Reading) {
+        if self.readings.get(&reader).is_some_and(|readings| readings.len() >= MOST_READINGS) {
+            reading = Reading { key: ObjectKey { namespace: "".into(), name: "".into() }, labels: Selector::default() };
+        }
         let keys = self.by_resource.entry(resource.to_string()).or_default();
         keys.entry(reading.key.clone()).or_default().insert(reader.clone());
         let (readings, reading) = (self.readings.entry(reader).or_default(), (resource.to_string(), reading));
@@ -76,7 +82,7 @@ impl State {
         writer: Option<Writer<'_>>,
     ) {
         let states: Vec<&Object> = [new].into_iter().chain(old).collect();
-        for (name, plugin) in &mut self.plugins {
+        for (name, plugin) in self.plugins.iter_mut().filter(|(_, plugin)| plugin.version.account == view.account) {
             let mut readers = plugin.readers.of(&view.resource, &states);
             for owner in states.iter().flat_map(|state| &state.owners) {
                 for (key, tracked) in plugin.views_of(&owner.uid) {

@@ -4,7 +4,6 @@ use crate::data::object::Uid;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-const STORE_LIMIT: usize = 32 * 1024 * 1024;
 /// Charged for each value, so that many small ones count too.
 const OVERHEAD: usize = 64;
 
@@ -49,12 +48,13 @@ impl Store {
         self.scopes.get(scope).into_iter().flat_map(Values::keys).cloned().collect()
     }
 
-    pub(crate) fn set(&mut self, scope: &str, key: &str, value: Option<Arc<str>>) -> Result<(), String> {
+    pub(crate) fn set(&mut self, scope: &str, key: &str, value: Option<Arc<str>>, limit: usize) -> Result<(), String> {
         let (freed, taken) = (cost(key, self.get(scope, key)), cost(key, value.as_ref()));
-        if taken > freed && self.bytes - freed + taken > STORE_LIMIT {
-            return Err(
-                "the plugin's store and memos are full at 32 MiB; remove values, or keep them in the cluster".into()
-            );
+        if taken > freed && self.bytes - freed + taken > limit {
+            return Err(format!(
+                "the plugin's store and memos are full at {} MiB; remove values, or raise limits.storedState in its YAML",
+                limit >> 20
+            ));
         }
         self.put(scope, key, value);
         Ok(())

@@ -4,33 +4,15 @@ use super::ledger::{has_finalizer, set_finalizer};
 use crate::data::input::input_of;
 use crate::data::json::merge;
 use crate::declare::handler::Handler;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 /// The names under which a kopf operator kept its state.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug)]
 pub struct KopfTakeover {
-    #[serde(rename = "from")]
-    _framework: Framework,
-    #[serde(default = "default_prefix")]
-    prefix: String,
-    #[serde(default = "default_finalizer")]
-    finalizer: String,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Framework {
-    Kopf,
-}
-
-fn default_prefix() -> String {
-    "kopf.zalando.org".into()
-}
-
-fn default_finalizer() -> String {
-    "kopf.zalando.org/KopfFinalizerMarker".into()
+    /// Of its annotations.
+    pub prefix: String,
+    /// Its finalizer.
+    pub finalizer: String,
 }
 
 impl KopfTakeover {

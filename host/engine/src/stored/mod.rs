@@ -4,4 +4,5 @@ pub(crate) mod footprint;
 pub(crate) mod kopf;
 pub(crate) mod ledger;
 pub(crate) mod record;
+pub(crate) mod reserved;
 pub(crate) mod retire;

@@ -6,8 +6,8 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use jiff::Timestamp;
 use kopje_engine::{
-    ApiError, Call, Declaration, Effect, Engine, Guest, Object, PluginSettings, Settings, Version, WatchEvent, WatchId,
-    WatchKey,
+    ApiError, Call, Declaration, Effect, Engine, Guest, Object, PluginSettings, Role, Settings, Shares, Version,
+    WatchEvent, WatchId, WatchKey,
 };
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -60,8 +60,12 @@ impl Host {
 
     /// Loads or swaps.
     pub(crate) fn load(&mut self, declaration: &Declaration, guest: Arc<dyn Guest>) {
-        let version = Version::check(declaration, PluginSettings::default(), "build", guest).unwrap();
-        let started = self.engine.start(Arc::new(version)).now_or_never().unwrap().unwrap();
+        // The simulated clock stands still while work is done, so any rate would be exceeded.
+        let shares = Shares { requests_per_second: usize::MAX, log_per_second: usize::MAX, ..Shares::default() };
+        let version =
+            Version::check(declaration, PluginSettings { shares, ..PluginSettings::default() }, "build", guest)
+                .unwrap();
+        let started = self.engine.start(&version, Role::Sole).now_or_never().unwrap().unwrap();
         self.engine.activate(started);
         self.run_tasks();
     }

@@ -4,9 +4,10 @@ use crate::server::Server;
 use futures::channel::oneshot;
 use futures::future::BoxFuture;
 use jiff::Timestamp;
-use kopje_engine::{ApiError, Footprint, FootprintEdit, KubernetesEvent, Outside, Report, Request, Response};
+use kopje_engine::{ApiError, Footprint, FootprintEdit, KubernetesEvent, Level, Outside, Report, Request, Response};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 type Answer = Result<Response, ApiError>;
 
@@ -46,6 +47,14 @@ impl World {
 impl Outside for World {
     fn now(&self) -> Timestamp {
         self.state().now
+    }
+
+    fn sleep(&self, _: Duration) -> BoxFuture<'static, ()> {
+        Box::pin(self.pause())
+    }
+
+    fn logs(&self, _: Level) -> bool {
+        true
     }
 
     fn notify(&self) {

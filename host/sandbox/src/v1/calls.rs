@@ -16,6 +16,8 @@ const SCOPES: [Scope; 2] = [Scope::Object, Scope::Plugin];
 /// Sleeping for no time at all would otherwise renew a spinning daemon's budget for ever.
 const SHORTEST_WAIT: Duration = Duration::from_millis(1);
 
+const BACKLOG_POLL: Duration = Duration::from_millis(20);
+
 impl Host {
     fn call(&self) -> Result<&Arc<Call>> {
         self.call.as_ref().ok_or_else(|| format_err!("it uses a call that has ended"))
@@ -160,7 +162,7 @@ impl calls::HostCall for Host {
     }
 
     async fn send(&mut self, _: Resource<calls::Call>, request: Resource<ApiCall>) -> Result<Answer<String>> {
-        let asked = self.table.delete(request)?;
+        let asked = self.take_builder(request)?;
         self.builder_bytes = self.builder_bytes.saturating_sub(asked.body.as_ref().map_or(0, String::len));
         let result = self.call()?.clone().request(asked).await;
         self.answer(result)
@@ -187,7 +189,7 @@ impl calls::HostCall for Host {
         key: String,
         subscription: Resource<SubscriptionSpec>,
     ) -> Result<Answer<()>> {
-        let spec = self.table.delete(subscription)?;
+        let spec = self.take_builder(subscription)?;
         let result = self.call()?.subscribe(&key, spec);
         self.answer(result)
     }
@@ -241,11 +243,14 @@ impl calls::HostCall for Host {
             tokio::time::sleep(length).await;
             return Ok(true);
         }
+        while call.is_backed_up() && call.stop_reason().is_none() {
+            tokio::time::sleep(BACKLOG_POLL).await;
+        }
         call.before_wait();
         let was_stopped = tokio::time::timeout(length, call.stopped()).await.is_ok();
         if !was_stopped {
             self.cpu_time.reset();
-            self.builder_bytes = 0;
+            self.renew_builder_budget();
         }
         Ok(!was_stopped)
     }

@@ -93,11 +93,12 @@ impl Template {
 impl Instance {
     pub(crate) async fn handle(&mut self, call: Arc<Call>) -> Result<(), String> {
         let host = self.store.data_mut();
-        (host.call, host.last_words, host.builder_bytes) = (Some(call), None, 0);
+        host.switch_to(Some(call));
+        host.last_words = None;
         self.store.set_epoch_deadline(1);
         let result = self.exports.kopje_plugin_guest().call_handle(&mut self.store, Resource::new_borrow(0)).await;
         let host = self.store.data_mut();
-        host.call = None;
+        host.switch_to(None);
         result.map_err(|error| host.explain(&error))
     }
 }

@@ -39,9 +39,8 @@ impl Host {
         Ok(())
     }
 
-    /// A tree takes many times the room of its text.
     pub(super) fn parse(&mut self, json: &str) -> Result<Value> {
-        self.hold(json.len().saturating_mul(16))?;
+        self.hold(kopje_engine::json_weight(json))?;
         serde_json::from_str(json)
             .map_err(|error| format_err!("it passes a selector, value or parameters that are not JSON: {error}"))
     }
@@ -82,7 +81,7 @@ impl registration::HostRegistry for Host {
         key: String,
         subscription: Resource<SubscriptionSpec>,
     ) -> Result<()> {
-        let spec = self.table.delete(subscription)?;
+        let spec = self.take_builder(subscription)?;
         self.declaration(key.len() + size_of_val(&spec)).map(|declaration| declaration.subscriptions.push((key, spec)))
     }
 
@@ -206,8 +205,8 @@ impl registration::HostHandler for Host {
 
 impl registration::HostSubscription for Host {
     fn new(&mut self, handler: String) -> Result<Resource<SubscriptionSpec>> {
-        self.hold(handler.len())?;
-        Ok(self.table.push(SubscriptionSpec { handler, ..SubscriptionSpec::default() })?)
+        let bytes = handler.len();
+        self.add_builder(SubscriptionSpec { handler, ..SubscriptionSpec::default() }, bytes)
     }
 
     fn resource(&mut self, subscription: Resource<SubscriptionSpec>, name: String) -> Result<()> {
@@ -273,6 +272,6 @@ impl registration::HostSubscription for Host {
     }
 
     fn drop(&mut self, subscription: Resource<SubscriptionSpec>) -> Result<()> {
-        Ok(self.table.delete(subscription).map(drop)?)
+        self.take_builder(subscription).map(drop)
     }
 }

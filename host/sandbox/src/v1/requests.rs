@@ -10,8 +10,8 @@ impl requests::Host for Host {}
 
 impl requests::HostRequest for Host {
     fn new(&mut self, verb: String, resource: String) -> Result<Resource<ApiCall>> {
-        self.hold(verb.len() + resource.len())?;
-        Ok(self.table.push(ApiCall { verb, resource, ..ApiCall::default() })?)
+        let bytes = verb.len() + resource.len();
+        self.add_builder(ApiCall { verb, resource, ..ApiCall::default() }, bytes)
     }
 
     fn namespace(&mut self, request: Resource<ApiCall>, namespace: String) -> Result<()> {
@@ -54,6 +54,6 @@ impl requests::HostRequest for Host {
     }
 
     fn drop(&mut self, request: Resource<ApiCall>) -> Result<()> {
-        Ok(self.table.delete(request).map(drop)?)
+        self.take_builder(request).map(drop)
     }
 }

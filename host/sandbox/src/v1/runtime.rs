@@ -6,6 +6,7 @@ use kopje_engine::{ApiError, Level, Reference};
 use wasmtime::Result;
 use wasmtime::component::Resource;
 
+const LONGEST_ERROR: usize = 16 * 1024;
 const LONGEST_LAST_WORDS: usize = 64 * 1024;
 
 impl Host {
@@ -13,7 +14,11 @@ impl Host {
     pub(super) fn answer<T>(&mut self, result: Result<T, ApiError>) -> Result<Result<T, Resource<ApiError>>> {
         match result {
             Ok(value) => Ok(Ok(value)),
-            Err(error) => Ok(Err(self.table.push(error)?)),
+            Err(mut error) => {
+                // It may quote whatever the guest passed, and the guest may keep many.
+                error.message = error.message[..error.message.floor_char_boundary(LONGEST_ERROR)].to_owned();
+                Ok(Err(self.table.push(error)?))
+            }
         }
     }
 }
@@ -46,7 +51,7 @@ impl types::HostError for Host {
 
 impl runtime::Host for Host {
     fn config(&mut self) -> Result<String> {
-        Ok(self.config.to_string())
+        Ok(self.setup.config.clone())
     }
 
     fn log(&mut self, level: runtime::Level, message: String) -> Result<()> {

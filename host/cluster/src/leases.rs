@@ -1,0 +1,154 @@
+//! Requests on the Leases of one group of replicas. Every write says which state it expects to find.
+
+use crate::client::{Client, to_http};
+use crate::watch::{WatchSink, watch};
+use jiff::Timestamp;
+use kopje_engine::{ApiError, Object, Request, Resource, Response, Verb, View, WatchKey};
+use serde_json::{Value, json};
+use std::time::Duration;
+
+const GROUP_LABEL: &str = "lease.kopje.dev/group";
+const NOTE_ANNOTATION: &str = "lease.kopje.dev/note";
+
+/// What a Lease says.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LeaseState {
+    /// The Lease's name.
+    pub name: String,
+    /// Empty if it does not exist.
+    pub resource_version: String,
+    /// Empty if it is free.
+    pub holder: String,
+    /// How many terms came before this one.
+    pub transitions: u64,
+    /// How long it stands without being renewed.
+    pub duration: Duration,
+    /// What its holder tells the others.
+    pub note: String,
+}
+
+impl LeaseState {
+    /// Reads a Lease.
+    pub fn of(object: &Object) -> Self {
+        let lease: Value = serde_json::from_str(object.json()).unwrap_or_default();
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        Self {
+            name: object.name().into(),
+            resource_version: object.resource_version().into(),
+            holder: text(&lease["spec"]["holderIdentity"]),
+            transitions: lease["spec"]["leaseTransitions"].as_u64().unwrap_or(0),
+            duration: Duration::from_secs(lease["spec"]["leaseDurationSeconds"].as_u64().unwrap_or(0)),
+            note: text(&lease["metadata"]["annotations"][NOTE_ANNOTATION]),
+        }
+    }
+}
+
+/// The Leases of one group, in one namespace.
+#[derive(Clone)]
+pub struct Leases {
+    client: Client,
+    view: View,
+    namespace: String,
+    group: String,
+    deadline: Duration,
+}
+
+fn now() -> String {
+    format!("{:.6}", Timestamp::now())
+}
+
+impl Leases {
+    /// Each request is given up after `deadline`, so that a renewal can be tried again in time.
+    pub fn new(client: Client, namespace: String, group: String, deadline: Duration) -> Self {
+        let view = View::whole(Resource::built_in("coordination.k8s.io", "leases", "Lease"));
+        Self { client, view, namespace, group, deadline }
+    }
+
+    /// Where they are.
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    fn selector(&self) -> String {
+        format!("{GROUP_LABEL}={}", self.group)
+    }
+
+    async fn send(&self, request: Request) -> Result<Response, ApiError> {
+        let (_, body) = self.client.exchange(to_http(&request)?, self.deadline).await?;
+        Ok(Response { body: String::from_utf8_lossy(&body).into(), warnings: Vec::new() })
+    }
+
+    async fn write(&self, verb: Verb, name: &str, body: Value) -> Result<Response, ApiError> {
+        self.send(Request { body: Some(body.to_string()), ..Request::new(verb, &self.view, &self.namespace, name) })
+            .await
+    }
+
+    /// All of them, as they are now.
+    pub async fn list(&self) -> Result<Vec<LeaseState>, ApiError> {
+        let query = vec![("labelSelector", self.selector())];
+        let response =
+            self.send(Request { query, ..Request::new(Verb::List, &self.view, &self.namespace, "") }).await?;
+        let objects =
+            response.page()?.items.into_iter().flatten().filter_map(|item| Object::parse(item.get(), &self.view).ok());
+        Ok(objects.map(|object| LeaseState::of(&object)).collect())
+    }
+
+    /// Follows them for ever.
+    pub async fn watch(self, sink: impl WatchSink) {
+        let key = WatchKey { labels: self.selector(), view: self.view, namespace: self.namespace.into() };
+        watch(self.client, key, sink).await;
+    }
+
+    /// Begins a term, if the Lease is still just as it was seen.
+    pub async fn acquire(
+        &self,
+        seen: &LeaseState,
+        holder: &str,
+        duration: Duration,
+        note: &str,
+    ) -> Result<LeaseState, ApiError> {
+        let is_new = seen.resource_version.is_empty();
+        let lease = json!({
+            "metadata": {
+                "name": seen.name,
+                "resourceVersion": seen.resource_version,
+                "labels": {GROUP_LABEL: self.group},
+                "annotations": {NOTE_ANNOTATION: note},
+            },
+            "spec": {
+                "holderIdentity": holder,
+                "leaseDurationSeconds": duration.as_secs(),
+                "leaseTransitions": if is_new { 0 } else { (seen.transitions + 1) % (1 << 31) },
+                "acquireTime": now(),
+                "renewTime": now(),
+            },
+        });
+        let response =
+            if is_new { self.write(Verb::Create, "", lease) } else { self.write(Verb::MergePatch, &seen.name, lease) };
+        Ok(LeaseState::of(&*response.await?.object(&self.view)?))
+    }
+
+    /// It tests the term rather than the version, so that a renewal whose answer was lost spoils no later one.
+    async fn edit_term(&self, term: &LeaseState, changes: Vec<(&str, Value)>) -> Result<(), ApiError> {
+        let tests = [("/spec/holderIdentity", json!(term.holder)), ("/spec/leaseTransitions", json!(term.transitions))];
+        let tests = tests.into_iter().map(|(path, value)| json!({"op": "test", "path": path, "value": value}));
+        let changes = changes.into_iter().map(|(path, value)| json!({"op": "add", "path": path, "value": value}));
+        self.write(Verb::JsonPatch, &term.name, tests.chain(changes).collect()).await.map(drop)
+    }
+
+    /// Fails with 404 or 422 if the term is over.
+    pub async fn renew(&self, term: &LeaseState, note: &str) -> Result<(), ApiError> {
+        let pointer = format!("/metadata/annotations/{}", NOTE_ANNOTATION.replace('/', "~1"));
+        self.edit_term(term, vec![("/spec/renewTime", now().into()), (&pointer, note.into())]).await
+    }
+
+    /// Lets another begin a term at once.
+    pub async fn release(&self, term: &LeaseState) -> Result<(), ApiError> {
+        self.edit_term(term, vec![("/spec/holderIdentity", "".into())]).await
+    }
+
+    /// Only that version of it, if one is named.
+    pub async fn delete(&self, name: &str, resource_version: Option<&str>) -> Result<(), ApiError> {
+        self.write(Verb::Delete, name, json!({"preconditions": {"resourceVersion": resource_version}})).await.map(drop)
+    }
+}

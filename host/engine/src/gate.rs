@@ -1,0 +1,187 @@
+//! The gate: the one way from a plugin's passes and calls to the outside.
+//!
+//! Here a write needs the plugin's Lease, a request takes on the plugin's account, and requests
+//! and log lines are held to the plugin's shares.
+
+use crate::declare::manifest::Version;
+use crate::outside::{KubernetesEvent, Level, Outside, Report};
+use crate::request::{ApiError, Request, Response};
+use crate::stored::footprint::{Footprint, FootprintEdit};
+use futures::FutureExt;
+use futures::future::{BoxFuture, poll_fn};
+use jiff::Timestamp;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+pub(crate) const NOT_LEADER: &str = "this replica does not hold the plugin's Lease";
+
+/// One term in which a replica may act for a plugin. Once it is lost it is never held again.
+pub trait Lease: Send + Sync {
+    /// Whether no other replica can have begun a term.
+    fn is_held(&self) -> bool;
+    /// Resolves when it is no longer held.
+    fn lost(&self) -> BoxFuture<'static, ()>;
+}
+
+/// What this host is to a plugin.
+#[derive(Clone, Default)]
+pub enum Role {
+    /// There is no election.
+    #[default]
+    Sole,
+    /// It acts for as long as it holds this.
+    Leader(Arc<dyn Lease>),
+    /// It keeps caches and indexes, and does nothing else.
+    Standby,
+}
+
+impl Role {
+    pub(crate) fn may_write(&self) -> bool {
+        match self {
+            Self::Sole => true,
+            Self::Leader(lease) => lease.is_held(),
+            Self::Standby => false,
+        }
+    }
+
+    pub(crate) fn is_standby(&self) -> bool {
+        matches!(self, Self::Standby)
+    }
+
+    pub(crate) fn is_same_term(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Leader(mine), Self::Leader(theirs)) => Arc::ptr_eq(mine, theirs),
+            _ => std::mem::discriminant(self) == std::mem::discriminant(other),
+        }
+    }
+
+    /// Does work that may write. None if the role forbids that, at the start or at any later step.
+    pub(crate) async fn guard<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let mut lost = match self {
+            Self::Sole => return Some(work.await),
+            Self::Leader(lease) => lease.lost(),
+            Self::Standby => return None,
+        };
+        let mut work = pin!(work);
+        poll_fn(|context| {
+            // A process that was paused learns of the loss from the clock, before any timer fires.
+            if lost.poll_unpin(context).is_ready() || !self.may_write() {
+                return Poll::Ready(None);
+            }
+            work.as_mut().poll(context).map(Some)
+        })
+        .await
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Gate {
+    pub(crate) outside: Arc<dyn Outside>,
+    pub(crate) version: Arc<Version>,
+}
+
+impl Gate {
+    async fn await_turn(&self) -> Result<(), ApiError> {
+        let (meter, now) = (&self.version.meters.requests, self.now());
+        let excess = || {
+            let limit = self.version.shares.requests_per_second;
+            format!(
+                "it makes more than {limit} requests a second; read from the cache, or raise limits.requestsPerSecond in its YAML"
+            )
+        };
+        let Some(wait) = meter.reserve(1, now) else {
+            return Err(ApiError::new(429, "TooManyRequests", excess()));
+        };
+        if !wait.is_zero() {
+            if meter.is_complaint_due(now) {
+                self.outside
+                    .report(self.version.report(Level::Warn, format!("the plugin is slowed, since {}", excess())));
+            }
+            self.outside.sleep(wait).await;
+        }
+        Ok(())
+    }
+}
+
+impl Outside for Gate {
+    fn now(&self) -> Timestamp {
+        self.outside.now()
+    }
+
+    fn sleep(&self, length: Duration) -> BoxFuture<'static, ()> {
+        self.outside.sleep(length)
+    }
+
+    fn notify(&self) {
+        self.outside.notify();
+    }
+
+    fn send(&self, mut request: Request) -> BoxFuture<'static, Result<Response, ApiError>> {
+        request.view.account.clone_from(&self.version.account);
+        let gate = self.clone();
+        Box::pin(async move {
+            gate.await_turn().await?;
+            if !request.verb.writes() {
+                return gate.outside.send(request).await;
+            }
+            let sent = gate.version.role.guard(async { gate.outside.send(request).await }).await;
+            sent.unwrap_or_else(|| Err(ApiError::unreachable(NOT_LEADER)))
+        })
+    }
+
+    fn rediscover(&self) -> BoxFuture<'static, ()> {
+        self.outside.rediscover()
+    }
+
+    fn read_footprint(&self, plugin: &str) -> BoxFuture<'static, Result<Footprint, String>> {
+        self.outside.read_footprint(plugin)
+    }
+
+    fn edit_footprint(&self, plugin: &str, edit: FootprintEdit) -> BoxFuture<'static, Result<(), String>> {
+        if self.version.role.may_write() {
+            self.outside.edit_footprint(plugin, edit)
+        } else {
+            Box::pin(async { Err(NOT_LEADER.into()) })
+        }
+    }
+
+    fn logs(&self, level: Level) -> bool {
+        self.outside.logs(level)
+    }
+
+    fn report(&self, report: Report) {
+        /// Reckoned for a line's time and fields.
+        const OVERHEAD: usize = 200;
+
+        if !self.logs(report.level) {
+            return;
+        }
+        // Two meters, so that a plugin's chatter cannot crowd out the news of its failures.
+        let meters = &self.version.meters;
+        let (meter, now) = (if report.is_guests { &meters.guest_log } else { &meters.host_log }, self.now());
+        if meter.reserve(report.message.len() + OVERHEAD, now).is_some() {
+            self.outside.report(report);
+        } else if meter.is_complaint_due(now) {
+            let message = format!(
+                "log lines are dropped, since the plugin causes more than {} KiB of them a second; log less, or raise limits.logPerSecond in its YAML",
+                self.version.shares.log_per_second >> 10
+            );
+            self.outside.report(self.version.report(Level::Warn, message));
+        }
+    }
+
+    fn post_event(&self, event: KubernetesEvent) {
+        let (meter, now) = (&self.version.meters.events, self.now());
+        if !self.version.role.may_write() {
+            return;
+        }
+        if meter.reserve(1, now).is_some() {
+            self.outside.post_event(event);
+        } else if meter.is_complaint_due(now) {
+            let message = "Events are dropped, since the plugin causes more than 25 a second; post fewer";
+            self.outside.report(self.version.report(Level::Warn, message));
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! One term as a plugin's leader, and the task that renews its Lease.
+//!
+//! A term runs for two thirds of the Lease's duration from just before the last renewal was sent.
+//! Others wait the whole duration from when they saw that renewal, so the term always ends first.
+
+use super::Timing;
+use futures::future::BoxFuture;
+use kopje_cluster::{LeaseState, Leases};
+use kopje_engine::{Lease, Role};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+/// Dropping it releases the Lease.
+pub(crate) struct Term(pub(super) Arc<Tenure>);
+
+pub(super) struct Tenure {
+    deadline: Mutex<Instant>,
+    version: Mutex<String>,
+    /// Cancelled when the term should be wound up, and with `over`.
+    pub(super) winding_up: CancellationToken,
+    pub(super) over: CancellationToken,
+    /// Cancelled when nothing more is sent for it.
+    settled: CancellationToken,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Lease for Tenure {
+    fn is_held(&self) -> bool {
+        let deadline = lock(&self.deadline);
+        Instant::now() < *deadline && !self.over.is_cancelled()
+    }
+
+    fn lost(&self) -> BoxFuture<'static, ()> {
+        Box::pin(self.over.clone().cancelled_owned())
+    }
+}
+
+impl Term {
+    pub(crate) fn role(&self) -> Role {
+        Role::Leader(self.0.clone())
+    }
+
+    pub(crate) fn is_held(&self) -> bool {
+        self.0.is_held()
+    }
+
+    /// Tells the standbys, with the next renewal, that this version has started.
+    pub(crate) fn announce(&self, version: &str) {
+        version.clone_into(&mut lock(&self.0.version));
+    }
+
+    /// Resolves when the Lease is lost, or another replica should have it.
+    pub(crate) fn ending(&self) -> impl Future<Output = ()> + use<> {
+        self.0.winding_up.clone().cancelled_owned()
+    }
+
+    pub(crate) async fn release(self) {
+        self.0.over.cancel();
+        self.0.settled.cancelled().await;
+    }
+}
+
+impl Drop for Term {
+    fn drop(&mut self) {
+        self.0.over.cancel();
+    }
+}
+
+impl Tenure {
+    /// `asked` is from just before the Lease was acquired. The term ends with `stop` at the latest.
+    pub(super) fn new(asked: Instant, timing: Timing, stop: &CancellationToken) -> Arc<Self> {
+        let over = stop.child_token();
+        Arc::new(Self {
+            deadline: Mutex::new(asked + timing.term()),
+            version: Mutex::default(),
+            winding_up: over.child_token(),
+            over,
+            settled: CancellationToken::new(),
+        })
+    }
+
+    pub(super) fn is_settled(&self) -> bool {
+        self.settled.is_cancelled()
+    }
+
+    pub(super) async fn keep(self: Arc<Self>, leases: Leases, lease: LeaseState, plugin: String, timing: Timing) {
+        let _settled = self.settled.drop_guard_ref();
+        match self.over.run_until_cancelled(self.renew(&leases, &lease, timing)).await {
+            Some(why) => {
+                self.over.cancel();
+                tracing::warn!(plugin = %plugin, "its Lease is lost, so its calls and writes are cut off: {why}");
+            }
+            None => {
+                if let Err(error) = leases.release(&lease).await {
+                    tracing::warn!(plugin = %plugin, "its Lease cannot be released, so the next leader waits for it to expire: {error}");
+                }
+            }
+        }
+    }
+
+    /// Returns why it no longer can.
+    async fn renew(&self, leases: &Leases, lease: &LeaseState, timing: Timing) -> String {
+        let mut due = Instant::now() + timing.retry();
+        let mut why = "it was not renewed in time".to_owned();
+        loop {
+            let (deadline, version) = (*lock(&self.deadline), || lock(&self.version).clone());
+            let renewal = async {
+                sleep_until(due).await;
+                (Instant::now(), leases.renew(lease, &version()).await)
+            };
+            let (sent, result) = tokio::select! {
+                biased;
+                () = sleep_until(deadline) => return why,
+                renewal = renewal => renewal,
+            };
+            due = sent + timing.retry();
+            match result {
+                Ok(()) => {
+                    let mut deadline = lock(&self.deadline);
+                    if Instant::now() >= *deadline {
+                        return why;
+                    }
+                    (*deadline, why) = (sent + timing.term(), "it was not renewed in time".into());
+                }
+                Err(error) if matches!(error.code, 404 | 422) => {
+                    return "someone else has changed or deleted it".into();
+                }
+                Err(error) => why = format!("it cannot be renewed: {error}"),
+            }
+        }
+    }
+}
