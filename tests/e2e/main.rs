@@ -4,16 +4,24 @@
 //! control plane; each has its own namespace, host and proxy. Most use `tests/puppet`, a plugin that
 //! declares and does what its config says.
 
+mod accounts;
 mod batch;
 mod calls;
 mod durable;
+mod endurance;
+mod failover;
+mod grants;
+mod http;
 mod kinds;
+mod limits;
 mod loading;
 mod namespaces;
 mod pod_policy;
 mod records;
 mod recurring;
 mod requests;
+mod settings;
+mod soak;
 mod subscriptions;
 mod support;
 mod swapping;

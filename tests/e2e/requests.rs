@@ -2,20 +2,9 @@
 
 use crate::support::*;
 
-/// Runs requests in one call, and returns the answer or the error of each.
-fn answers(t: &Test, mut config: Value, requests: Value) -> Vec<Value> {
-    let requests = requests.as_array().unwrap();
-    let steps =
-        requests.iter().flat_map(|request| [json!(["as", "answer", ["try", request]]), json!(["note", "$/answer"])]);
-    config["handlers"] = json!({"id": "ask", "on": "startup", "do": steps.collect::<Value>()});
-    t.load(config);
-    t.await_notes("ask", requests.len())
-}
-
 #[test]
 fn a_handler_can_use_every_verb_and_subresources() {
-    let mut t = Test::new();
-    t.start();
+    let t = Test::started();
     let on = |name: &str, body: Value| json!({"namespace": t.namespace, "name": name, "body": body});
     let named = |name: &str, n: u32| {
         on(name, json!({"metadata": {"name": name, "labels": {"n": n.to_string()}}, "spec": {"n": n}}))
@@ -23,9 +12,8 @@ fn a_handler_can_use_every_verb_and_subresources() {
     let status =
         json!({"namespace": t.namespace, "name": "a", "subresource": "status", "body": {"status": {"up": true}}});
     let needs = json!({"things": "*", "things/status": "patch", "configmaps": ["create", "update", "patch"]});
-    let answers = answers(
-        &t,
-        json!({ "needs": needs }),
+    let answers = t.answers(
+        json!({"config": {"needs": needs}}),
         json!([
             ["create", "things", named("a", 1)],
             ["create", "things", named("a", 1)],
@@ -53,12 +41,10 @@ fn a_handler_can_use_every_verb_and_subresources() {
 
 #[test]
 fn a_request_beyond_the_declared_rights_is_refused_with_the_fix_and_never_sent() {
-    let mut t = Test::new();
-    t.start();
+    let t = Test::started();
     let on = |name: &str| json!({"namespace": t.namespace, "name": name, "body": {}});
-    let answers = answers(
-        &t,
-        json!({"needs": {"things": "get", "secrets": "get", "configmaps": "*"}}),
+    let answers = t.answers(
+        json!({"config": {"needs": {"things": "get", "secrets": "get", "configmaps": "*"}}}),
         json!([
             ["delete", "things", on("a")],
             ["get", "secrets", on("a")],
@@ -75,7 +61,7 @@ fn a_request_beyond_the_declared_rights_is_refused_with_the_fix_and_never_sent()
         "the host's own",
     ];
     for (answer, fix) in answers.iter().zip(fixes) {
-        assert!(answer["error"].as_str().unwrap().contains(fix), "{answer}");
+        assert_refused(answer, fix);
     }
     assert!(t.proxy.requests("", "").iter().all(|request| request.verb == "GET" && request.path.contains("footprint")));
 }

@@ -4,6 +4,7 @@ mod build;
 mod check;
 mod demo;
 mod shell;
+mod soak;
 
 use anyhow::Result;
 use clap::Parser;
@@ -25,6 +26,8 @@ enum Task {
         #[arg(long)]
         keep: bool,
     },
+    /// Run two replicas under random edits, faults and swaps, and check every promise
+    Soak(soak::Options),
     /// Run every check and test
     Test {
         /// Run only the tests whose names contain one of these, and no other check
@@ -51,6 +54,7 @@ fn run(task: Task) -> Result<()> {
             build::plugins()?;
             demo::run(&binaries, &build::release_host()?, keep)
         }
+        Task::Soak(options) => soak::soak(options),
         Task::Test { filters } => check::run_all(&filters),
     }
 }

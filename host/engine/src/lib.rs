@@ -12,6 +12,8 @@ mod call;
 mod data;
 mod declare;
 mod engine;
+#[cfg(test)]
+mod fuzz;
 mod gate;
 mod lifecycle;
 mod outside;

@@ -3,26 +3,22 @@
 //! A thread ticks the engine's epoch, at which running guests yield. That makes a call an ordinary
 //! future, whose processor time is the time spent polling it, and which stops when it is dropped.
 
+use crate::turns::CpuTime;
 use rustix::time::{ClockId, clock_gettime};
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::Poll;
 use std::thread::{self, Thread};
 use std::time::Duration;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-const TICK: Duration = Duration::from_millis(2);
-/// A call that has computed for this long goes on only in turns.
-const SPRINT: Duration = Duration::from_millis(4);
+pub(crate) const TICK: Duration = Duration::from_millis(2);
 
 /// Ticks on a thread of its own, which busy workers cannot starve, and only while a guest runs.
 pub(crate) struct Ticker {
     running: Arc<AtomicUsize>,
     thread: Thread,
-    /// One fewer than the cores, so that long calls leave one to short calls and to the host.
-    turns: Arc<Semaphore>,
 }
 
 impl Ticker {
@@ -39,13 +35,8 @@ impl Ticker {
                 engine.increment_epoch();
             }
         })?;
-        let turns = Arc::new(Semaphore::new(cores().saturating_sub(1).max(1)));
-        Ok(Arc::new(Self { running, thread: thread.thread().clone(), turns }))
-    }
 
-    /// The lines in which one plugin's long calls wait: first among themselves, then among all plugins'.
-    pub(crate) fn lines(&self) -> Lines {
-        [Arc::new(Semaphore::new((cores() / 2).max(1))), self.turns.clone()]
+        Ok(Arc::new(Self { running, thread: thread.thread().clone() }))
     }
 
     /// Runs a guest until it has used `limit` of processor time since `spent` was last reset.
@@ -62,59 +53,16 @@ impl Ticker {
             }
             let before = thread_time();
             let poll = guest.as_mut().poll(context);
-            let used = thread_time().saturating_sub(before).as_nanos() as u64;
+            let used = thread_time().saturating_sub(before);
             self.running.fetch_sub(1, Ordering::AcqRel);
-            spent.set_turn(None);
+            let total = spent.add(used);
             match poll {
-                Poll::Pending
-                    if Duration::from_nanos(spent.nanoseconds.fetch_add(used, Ordering::Relaxed) + used) > limit =>
-                {
-                    Poll::Ready(None)
-                }
+                Poll::Pending if total > limit => Poll::Ready(None),
                 poll => poll.map(Some),
             }
         })
         .await
     }
-}
-
-pub(crate) type Lines = [Arc<Semaphore>; 2];
-
-/// The processor time of an instance's current call.
-pub(crate) struct CpuTime {
-    nanoseconds: AtomicU64,
-    lines: Lines,
-    /// Held until the guest next yields or waits.
-    turn: Mutex<Option<[OwnedSemaphorePermit; 2]>>,
-}
-
-impl CpuTime {
-    pub(crate) fn new(lines: Lines) -> Self {
-        Self { nanoseconds: AtomicU64::new(0), lines, turn: Mutex::default() }
-    }
-
-    pub(crate) fn reset(&self) {
-        self.nanoseconds.store(0, Ordering::Relaxed);
-    }
-
-    fn set_turn(&self, turn: Option<[OwnedSemaphorePermit; 2]>) {
-        *self.turn.lock().unwrap_or_else(PoisonError::into_inner) = turn;
-    }
-
-    /// What a running guest does at each tick.
-    pub(crate) async fn give_way(self: Arc<Self>) {
-        // tokio's own yield also lets sockets and timers have their turn.
-        tokio::task::yield_now().await;
-        if Duration::from_nanos(self.nanoseconds.load(Ordering::Relaxed)) > SPRINT {
-            let [own, shared] = self.lines.clone();
-            let turn = (own.acquire_owned().await.ok(), shared.acquire_owned().await.ok());
-            self.set_turn(turn.0.zip(turn.1).map(Into::into));
-        }
-    }
-}
-
-fn cores() -> usize {
-    thread::available_parallelism().map_or(1, Into::into)
 }
 
 /// Unlike the wall clock, this does not charge a guest for a busy or throttled machine.

@@ -1,10 +1,10 @@
 //! The host's side of one instance: all that its imports can reach.
 
 use crate::Setup;
-use crate::deadline::{CpuTime, Lines};
 use crate::http::{MOST_REQUESTS, Outbound};
 use crate::limits::Allowance;
 use crate::stdio::Console;
+use crate::turns::{CpuTime, Line};
 use kopje_engine::{Call, Declaration};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -26,16 +26,16 @@ pub(crate) struct Commons {
     pub(crate) setup: Arc<Setup>,
     memory: Arc<AtomicUsize>,
     connections: Arc<Semaphore>,
-    lines: Lines,
+    line: Arc<Line>,
 }
 
 impl Commons {
-    pub(crate) fn new(setup: Setup, lines: Lines) -> Self {
+    pub(crate) fn new(setup: Setup, line: Arc<Line>) -> Self {
         Self {
             setup: Arc::new(setup),
             memory: Arc::default(),
             connections: Arc::new(Semaphore::new(MOST_REQUESTS)),
-            lines,
+            line,
         }
     }
 }
@@ -83,7 +83,7 @@ impl Host {
             allowance: Allowance::new(setup.limits, commons.memory.clone()),
             console,
             setup,
-            cpu_time: Arc::new(CpuTime::new(commons.lines.clone())),
+            cpu_time: Arc::new(CpuTime::new(commons.line.clone())),
             declaration: None,
             refusal: None,
             call: None,

@@ -13,6 +13,7 @@ mod limits;
 mod program;
 mod setup;
 mod stdio;
+mod turns;
 mod v1;
 
 pub use compile::{Compiler, serve_compilation};
@@ -24,10 +25,11 @@ pub use setup::{Folder, Setup};
 
 use cache::Cache;
 use deadline::Ticker;
-use instance::Host;
+use instance::{Commons, Host};
 use kopje_engine::Declaration;
 use std::path::Path;
 use std::sync::Arc;
+use turns::Turns;
 use wasmtime::component::Linker;
 
 /// Why a file is not a plugin that can run.
@@ -57,6 +59,7 @@ pub struct Sandbox {
     compilations: tokio::sync::Semaphore,
     cache: Arc<Cache>,
     ticker: Arc<Ticker>,
+    turns: Turns,
 }
 
 impl Sandbox {
@@ -72,7 +75,7 @@ impl Sandbox {
             .map_err(unavailable)?;
         let (cache, ticker) =
             (Arc::new(Cache::new(cache_dir, &engine)), Ticker::start(&engine).map_err(|e| unavailable(e.into()))?);
-        Ok(Self { linker, compiler, compilations: tokio::sync::Semaphore::new(2), cache, ticker })
+        Ok(Self { linker, compiler, compilations: tokio::sync::Semaphore::new(2), cache, ticker, turns: Turns::new() })
     }
 
     /// Compiles, links and instantiates a component, and returns it with what its `register` declared.
@@ -92,6 +95,6 @@ impl Sandbox {
             }
         };
         let template = v1::Template::new(&self.linker, &component).map_err(LoadError::Invalid)?;
-        Program::start(template, self.ticker.clone(), setup, log).await
+        Program::start(template, self.ticker.clone(), Commons::new(setup, self.turns.line()), log).await
     }
 }

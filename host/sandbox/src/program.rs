@@ -7,7 +7,7 @@ use crate::deadline::Ticker;
 use crate::instance::{Commons, Host};
 use crate::stdio::Console;
 use crate::v1::{Instance, Template};
-use crate::{Limits, LoadError, Setup};
+use crate::{Limits, LoadError};
 use futures::future::BoxFuture;
 use kopje_engine::{Call, Declaration, Guest, Level};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
@@ -36,11 +36,11 @@ impl Program {
     pub(crate) async fn start(
         template: Template,
         ticker: Arc<Ticker>,
-        setup: Setup,
+        commons: Commons,
         log: GuestLog,
     ) -> Result<(Arc<Self>, Declaration), LoadError> {
         let (declaration, idle) = Default::default();
-        let (limits, commons) = (setup.limits, Commons::new(setup, ticker.lines()));
+        let limits = commons.setup.limits;
         let program =
             Arc::new_cyclic(|this| Self { this: this.clone(), template, ticker, commons, limits, declaration, idle });
         let (instance, declaration) = program.instantiate(Some(log)).await.map_err(LoadError::Invalid)?;

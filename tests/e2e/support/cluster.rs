@@ -35,7 +35,7 @@ pub(crate) fn own_plane() -> ControlPlane {
     ControlPlane::start(&Binaries::find_or_install().unwrap(), &KNOWN).unwrap()
 }
 
-pub(super) fn shared_plane() -> &'static ControlPlane {
+pub(crate) fn shared_plane() -> &'static ControlPlane {
     &SHARED
 }
 
@@ -180,6 +180,16 @@ impl Cluster {
         self.create("serviceaccounts", name, json!({}));
         let answer = self.send("POST", &(self.path("serviceaccounts", name) + "/token"), json!({"spec": {}}));
         answer["status"]["token"].as_str().unwrap().into()
+    }
+
+    /// A token of that account which is valid for as long as a new Secret of this name exists.
+    pub(crate) fn bound_token(&self, account: &str, secret: &str) -> String {
+        self.create("secrets", secret, json!({}));
+        let request = json!({"spec": {"boundObjectRef": {"apiVersion": "v1", "kind": "Secret", "name": secret}}});
+        self.send("POST", &(self.path("serviceaccounts", account) + "/token"), request)["status"]["token"]
+            .as_str()
+            .unwrap()
+            .into()
     }
 
     /// Lets that account use these resources in one namespace, and returns the path of the binding.

@@ -2,13 +2,13 @@
 
 use super::cluster::shared_plane;
 use super::proxy::Proxy;
-use super::{Cluster, built, example, until};
+use super::{Cluster, built, example, unique, until};
 use kopje_control_plane::ControlPlane;
-use rustix::process::{Pid, Signal, kill_process};
+
 use serde_json::{Value, json};
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Output};
+use std::process::Child;
 use std::time::Duration;
 
 /// How long nothing must happen before a test takes it that nothing more will.
@@ -21,7 +21,10 @@ pub(crate) struct Test {
     /// Of `kopje run`, beside the directories. At first they name the test's namespace.
     pub(crate) flags: Vec<String>,
     pub(crate) rust_log: &'static str,
-    host: Option<Child>,
+    pub(crate) variables: Vec<(&'static str, String)>,
+    /// Shell commands to run before the host, each with its `;`.
+    pub(crate) prelude: &'static str,
+    pub(super) host: Option<Child>,
 }
 
 impl std::ops::Deref for Test {
@@ -39,14 +42,40 @@ impl Test {
     }
 
     pub(crate) fn on(plane: &ControlPlane) -> Self {
-        let cluster = Cluster::new(plane);
-        let dir = plane.dir().join(&cluster.namespace);
+        Self::sharing(plane, Cluster::new(plane))
+    }
+
+    /// Another host with the same namespace and flags, and its own directories and proxy.
+    pub(crate) fn replica(&self, plane: &ControlPlane) -> Self {
+        let mut replica = Self::sharing(plane, self.cluster.clone());
+        replica.flags.clone_from(&self.flags);
+        replica
+    }
+
+    fn sharing(plane: &ControlPlane, cluster: Cluster) -> Self {
+        let dir = plane.dir().join(unique("host"));
         let compiled = Path::new(env!("CARGO_TARGET_TMPDIR")).join("compiled");
         [&dir.join("plugins"), &dir.join("state"), &compiled].iter().for_each(|dir| fs::create_dir_all(dir).unwrap());
         std::os::unix::fs::symlink(compiled, dir.join("state/compiled")).unwrap();
         let flags = vec![format!("--namespace={}", cluster.namespace), "--log-format=json".into()];
-        let test = Self { proxy: Proxy::start(cluster.api.clone()), cluster, dir, flags, rust_log: "info", host: None };
+        let test = Self {
+            proxy: Proxy::start(cluster.api.clone()),
+            cluster,
+            dir,
+            flags,
+            rust_log: "info",
+            variables: Vec::new(),
+            prelude: "",
+            host: None,
+        };
         plane.write_kubeconfig(&test.kubeconfig(), &test.proxy.address(), plane.token(), &test.namespace).unwrap();
+        test
+    }
+
+    /// A running host with no plugin.
+    pub(crate) fn started() -> Self {
+        let mut test = Self::new();
+        test.start();
         test
     }
 
@@ -82,6 +111,23 @@ impl Test {
 
     pub(crate) fn run_as(&self, account: &str) {
         self.edit_kubeconfig("/users/0/user/token", self.new_account(account));
+    }
+
+    /// Has the host read its token from a file, as in a pod, and puts this one there.
+    pub(crate) fn set_token_file(&self, token: &str) {
+        let file = self.dir.join("token");
+        fs::write(self.dir.join("staged-token"), token).unwrap();
+        fs::rename(self.dir.join("staged-token"), &file).unwrap();
+        self.edit_kubeconfig("/users/0/user", json!({ "tokenFile": file }));
+    }
+
+    /// Loads a puppet whose `startup` takes these actions, and returns the answer or the error of each.
+    #[track_caller]
+    pub(crate) fn answers(&self, mut settings: Value, actions: Value) -> Vec<Value> {
+        let (before, count) = (self.notes("ask").len(), actions.as_array().unwrap().len());
+        settings["config"]["handlers"] = json!({"id": "ask", "on": "startup", "do": super::noting(actions)});
+        self.load_puppet("asker", settings);
+        self.await_notes("ask", before + count).split_off(before)
     }
 
     pub(crate) fn file(&self, name: &str) -> PathBuf {
@@ -155,63 +201,16 @@ impl Test {
         until(unloads, |after| *after > before);
     }
 
-    pub(crate) fn command(&self, subcommand: &str) -> Command {
-        let mut command = Command::new(built("debug/kopje"));
-        command.env_clear().env("KUBECONFIG", self.kubeconfig()).env("RUST_LOG", self.rust_log);
-        command.arg(subcommand).arg("--state-dir").arg(self.dir.join("state"));
-        command
-    }
-
-    pub(crate) fn retire(&self, arguments: &[&str]) -> Output {
-        self.command("retire").args(arguments).output().unwrap()
-    }
-
-    /// Starts the host without waiting for anything.
-    pub(crate) fn spawn(&mut self) {
-        let log = File::options().create(true).append(true).open(self.dir.join("log")).unwrap();
-        let mut run = self.command("run");
-        self.host = Some(run.arg("--plugins").arg(self.file("")).args(&self.flags).stderr(log).spawn().unwrap());
-    }
-
-    /// Starts the host, and waits until it has loaded every component in the directory.
-    #[track_caller]
-    pub(crate) fn start(&mut self) {
-        let files = fs::read_dir(self.file("")).unwrap().flatten();
-        let plugins = files.filter(|file| file.path().extension().is_some_and(|extension| extension == "wasm")).count();
-        let wanted = (self.lines("is serving").len() + 1, self.switches() + plugins);
-        self.spawn();
-        until(|| (self.lines("is serving").len(), self.switches()), |seen| seen.0 >= wanted.0 && seen.1 >= wanted.1);
-    }
-
-    /// Sends SIGTERM, and sees that the host stops cleanly.
-    #[track_caller]
-    pub(crate) fn stop(&mut self) {
-        let host = self.host.as_mut().unwrap();
-        kill_process(Pid::from_child(host), Signal::TERM).unwrap();
-        let status = until(|| host.try_wait().unwrap(), Option::is_some).unwrap();
-        self.host = None;
-        assert!(status.success(), "{status}");
-        assert_eq!(self.lines("work unfinished"), [Value::Null; 0]);
-    }
-
-    pub(crate) fn kill(&mut self) {
-        if let Some(mut host) = self.host.take() {
-            _ = host.kill();
-            _ = host.wait();
-        }
-    }
-
-    #[track_caller]
-    pub(crate) fn restart(&mut self) {
-        self.stop();
-        self.start();
-    }
-
     /// Waits until the host has neither logged nor sent anything for a while, before a test checks
     /// that something has not happened.
     #[track_caller]
     pub(crate) fn settle(&self) {
-        let activity = || (self.log_text().len(), self.proxy.requests("", "").len());
+        let activity = || {
+            (
+                self.log_text().len(),
+                self.proxy.requests("", "").iter().filter(|request| !request.path.contains("/leases")).count(),
+            )
+        };
         let is_quiet = || {
             let before = activity();
             std::thread::sleep(QUIET);

@@ -3,11 +3,15 @@
 mod cluster;
 mod host;
 mod log;
+mod mock;
+mod process;
 mod proxy;
 
-pub(crate) use cluster::{Cluster, crd, crd_path, own_plane, unique};
+pub(crate) use cluster::{Cluster, crd, crd_path, own_plane, shared_plane, unique};
 pub(crate) use host::Test;
-pub(crate) use proxy::Fault;
+pub(crate) use mock::Mock;
+pub(crate) use process::Usage;
+pub(crate) use proxy::{Fault, Request};
 pub(crate) use serde_json::{Value, json};
 
 use std::fmt::Debug;
@@ -30,6 +34,12 @@ pub(crate) fn built(path: &str) -> PathBuf {
 
 pub(crate) fn example(name: &str) -> Vec<u8> {
     std::fs::read(built(&format!("plugins/{name}.wasm"))).unwrap()
+}
+
+/// The same plugin as another build, by a custom section at its start.
+pub(crate) fn distinct(wasm: &[u8], name: &str) -> Vec<u8> {
+    let length = u8::try_from(name.len()).unwrap();
+    [&wasm[..8], &[0, length + 1, length], name.as_bytes(), &wasm[8..]].concat()
 }
 
 /// Looks until what it sees is wanted, and returns that.
@@ -78,4 +88,20 @@ pub(crate) fn labels(labels: Value) -> Value {
 
 pub(crate) fn pod(labels: Value) -> Value {
     json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "main", "image": "none"}]}})
+}
+
+/// A grant in a plugin's YAML, on the groups that tests use.
+pub(crate) fn grant(resources: &[&str], verbs: &[&str]) -> Value {
+    json!({"apiGroups": ["", "test.kopje.dev", "coordination.k8s.io"], "resources": resources, "verbs": verbs})
+}
+
+/// Steps that note the answer or the error of each of these.
+pub(crate) fn noting(actions: Value) -> Value {
+    let actions = actions.as_array().unwrap().iter();
+    actions.flat_map(|action| [json!(["as", "answer", ["try", action]]), json!(["note", "$/answer"])]).collect()
+}
+
+#[track_caller]
+pub(crate) fn assert_refused(answer: &Value, fix: &str) {
+    assert!(answer["error"].as_str().is_some_and(|error| error.contains(fix)), "{answer} lacks {fix:?}");
 }

@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
+use std::time::Instant;
 
 /// What becomes of a request instead of being forwarded.
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +23,13 @@ pub(crate) struct Request {
     /// With the query.
     pub(crate) path: String,
     pub(crate) body: String,
+    /// Whom it impersonates; empty for nobody.
+    pub(crate) account: String,
+    pub(crate) at: Instant,
+    /// What the API server answered; none if it never did.
+    pub(crate) status: Option<u16>,
+    /// Whether the answer was passed on.
+    pub(crate) is_answered: bool,
 }
 
 type Rule = Box<dyn FnMut(&Request) -> Option<Fault> + Send>;
@@ -148,15 +156,29 @@ impl Proxy {
         let mut client = *reader.get_ref();
         self.await_turn(id, false);
         let verb = if path.contains("watch=true") { "WATCH" } else { &method };
-        let request = Request { verb: verb.into(), path: path.clone(), body: String::from_utf8_lossy(&body).into() };
+        let account = headers.iter().find(|(name, _)| name.eq_ignore_ascii_case("impersonate-user"));
+        let request = Request {
+            verb: verb.into(),
+            path: path.clone(),
+            body: String::from_utf8_lossy(&body).into(),
+            account: account.map(|(_, value)| value.clone()).unwrap_or_default(),
+            at: Instant::now(),
+            status: None,
+            is_answered: false,
+        };
         let fault = self.state().rule.as_mut().and_then(|rule| rule(&request));
-        self.state().requests.push(request);
+        let position = {
+            let mut state = self.state();
+            state.requests.push(request);
+            state.requests.len() - 1
+        };
         if let Some(Fault::Reject(code)) = fault {
             let wait = if code == 429 { "Retry-After: 1\r\n" } else { "" };
             return client.write_all(format!("HTTP/1.1 {code} No\r\n{wait}Content-Length: 3\r\n\r\nno\n").as_bytes());
         }
         let headers: Vec<_> = headers.iter().map(|(name, value)| (&**name, &**value)).collect();
         let (head, body) = self.api.open(&method, &path, &headers, &body).map_err(io::Error::other)?.into_parts();
+        self.state().requests[position].status = Some(head.status.as_u16());
         if fault.is_some() {
             return Err(io::ErrorKind::ConnectionAborted.into());
         }
@@ -176,7 +198,9 @@ impl Proxy {
         let mut content = Vec::new();
         body.into_reader().read_to_end(&mut content)?;
         answer.extend(format!("Content-Length: {}\r\n\r\n", content.len()).into_bytes().into_iter().chain(content));
-        client.write_all(&answer)
+        client.write_all(&answer)?;
+        self.state().requests[position].is_answered = true;
+        Ok(())
     }
 
     fn stream(&self, id: usize, mut client: &TcpStream, mut events: impl Read) -> io::Result<()> {
@@ -209,7 +233,7 @@ fn is_end_to_end(header: &str) -> bool {
 
 type Parts = (String, String, Vec<(String, String)>, Vec<u8>);
 
-fn read_request(reader: &mut impl BufRead) -> io::Result<Parts> {
+pub(super) fn read_request(reader: &mut impl BufRead) -> io::Result<Parts> {
     let mut head = Vec::new();
     while !head.ends_with(b"\r\n\r\n") {
         if reader.read_until(b'\n', &mut head)? == 0 {

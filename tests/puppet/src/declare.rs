@@ -59,7 +59,7 @@ pub(crate) fn register(on: &mut Registry) -> Result<()> {
     let config: Value = kopje_sdk::config()?;
     match config["register"].as_str() {
         Some("panic") => panic!("register gives up"),
-        Some("spin") => script::spin(),
+        Some("spin") => crate::mischief::spin(),
         Some(refusal) => return Err(Error::new(refusal)),
         None => {}
     }

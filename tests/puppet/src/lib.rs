@@ -4,6 +4,7 @@
 //! such as `"$/object/spec/n"` stands for that part of what was logged, or of what `as` has added.
 
 mod declare;
+mod mischief;
 mod script;
 
 kopje_sdk::plugin!(declare::register);

@@ -1,8 +1,7 @@
 //! Runs a handler's script: a list of steps, each `[ACTION, ARGUMENT…]`.
 
 use crate::declare::{filtered, list, members, millis, text};
-use kopje_sdk::{Context, Error, Result, Value, info, json};
-use std::hint::black_box;
+use kopje_sdk::{Context, Error, Result, Value, http, info, json};
 use std::time::UNIX_EPOCH;
 
 /// Larger values are logged as their size, so that the line is not cut.
@@ -50,16 +49,6 @@ fn fill(template: &Value, scope: &Value) -> Value {
     }
 }
 
-pub(crate) fn spin() -> ! {
-    loop {
-        black_box(());
-    }
-}
-
-fn recurse(depth: u64) -> u64 {
-    if black_box(depth) == u64::MAX { 0 } else { black_box(recurse(depth + 1)) + 1 }
-}
-
 /// The actions that hold other steps, which are filled in only when they run.
 fn run_step(cx: &Context, step: &Value, scope: &mut Value) -> Result<Value> {
     let (first, second) = (fill(&step[1], scope), fill(&step[2], scope));
@@ -102,10 +91,14 @@ fn act(cx: &Context, action: &str, first: &Value, second: &Value) -> Result<Valu
         "retry" => return Err(Error::retry_after(millis(first), "later")),
         "permanent" => return Err(Error::permanent(first)),
         "ignored" => return Err(Error::ignored(first)),
-        "panic" => panic!("{first}"),
-        "spin" => spin(),
-        "recurse" => return Ok(recurse(0).into()),
-        "allocate" => std::mem::forget(black_box(vec![1_u8; first.as_u64().unwrap_or_default() as usize])),
+        "text" => return Ok("x".repeat(first.as_u64().unwrap_or_default() as usize).into()),
+        "config" => return Ok(kopje_sdk::config::<Value>()?[text(first)].take()),
+        "env" => return Ok(std::env::vars().collect()),
+        "read" => return Ok(std::fs::read_to_string(text(first))?.into()),
+        "write" => std::fs::write(text(first), text(second))?,
+        "connect" => _ = std::net::TcpStream::connect(text(first))?,
+        "http" => return fetch(text(first), second),
+        "keep" => cx.store().set(text(first), second)?,
         "memo" => return cx.memo().update("count", |count: Option<u64>| count.unwrap_or(0) + 1).map(Into::into),
         "store" => return cx.store().update("count", |count: Option<u64>| count.unwrap_or(0) + 1).map(Into::into),
         "row" => cx.add_row(text(first), second),
@@ -117,6 +110,7 @@ fn act(cx: &Context, action: &str, first: &Value, second: &Value) -> Result<Valu
             cx.child(text(first), text(&second["name"])).replaceable().declare(&second["body"])?;
         }
         "child" => cx.child(text(first), text(&second["name"])).inherit_labels().declare(&second["body"])?,
+        action if crate::mischief::act(cx, action, first, second) => {}
         verb => return request(cx, verb, text(first), second),
     }
     Ok(Value::Null)
@@ -146,4 +140,14 @@ fn request(cx: &Context, verb: &str, resource: &str, options: &Value) -> Result<
         "delete" => api.delete(name).map(Into::into),
         unknown => panic!("there is no action {unknown}"),
     }
+}
+
+fn fetch(url: &str, options: &Value) -> Result<Value> {
+    let request = if options["json"].is_null() { http::get(url) } else { http::post(url).json(&options["json"]) };
+    let request = if options["timeout"].is_null() { request } else { request.timeout(millis(&options["timeout"])) };
+    let response = request.header("x-plugin", "puppet").send()?;
+    let start: String = response.text()?.chars().take(200).collect();
+    Ok(
+        json!({"status": response.status(), "server": response.header("Server"), "length": response.bytes().len(), "start": start}),
+    )
 }

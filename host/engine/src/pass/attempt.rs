@@ -110,7 +110,7 @@ impl Pass<'_> {
                 _ => *pending,
             },
             superseded => {
-                entry.round += u64::from(superseded.is_some());
+                entry.round = entry.round.wrapping_add(superseded.is_some().into());
                 // An entry in memory cannot count on its rounds, which start again with the process.
                 let origin = if entry.seed.is_empty() {
                     format!("{}{}{now}", version.name, task.slot.id())
@@ -232,7 +232,7 @@ impl Pass<'_> {
         call.iter().for_each(|call| call.report_final(output));
 
         let attempted = entry.pending.take().map(|pending| pending.input).unwrap_or_default();
-        entry.round += 1;
+        entry.round = entry.round.wrapping_add(1);
         entry.again = output.again.map(|delay| later(self.now(), delay));
         entry.created |= matches!(task.cause, Cause::Create | Cause::Resume | Cause::Daemon);
         match task.cause {

@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+const USUAL_SEEDS: &str = "0..150";
 const STEPS: usize = 600;
 /// Longer than the longest backoff.
 const REST: Duration = Duration::from_secs(900);
@@ -28,7 +29,7 @@ struct Run {
 
 #[test]
 fn every_change_is_handled_whatever_goes_wrong() {
-    let seeds = std::env::var("KOPJE_SEEDS").unwrap_or_else(|_| "0..150".into());
+    let seeds = std::env::var("KOPJE_SEEDS").unwrap_or_else(|_| USUAL_SEEDS.into());
     let (first, end) = seeds.split_once("..").expect("KOPJE_SEEDS is a range such as 0..150");
     let mut causes = BTreeSet::new();
     for seed in first.parse().unwrap()..end.parse().unwrap() {
@@ -42,7 +43,11 @@ fn every_change_is_handled_whatever_goes_wrong() {
         run.check_repeats();
         causes.extend(run.done().iter().map(|done| done.cause));
     }
-    assert_eq!(Vec::from_iter(causes), ["create", "delete", "leave", "reconcile", "update"]);
+    // One seed need not come to every cause, but the usual range must.
+    assert!(
+        seeds != USUAL_SEEDS || Vec::from_iter(&causes) == [&"create", &"delete", &"leave", &"reconcile", &"update"],
+        "{causes:?}"
+    );
 }
 
 fn uid(object: &Value) -> &str {

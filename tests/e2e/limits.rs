@@ -1,0 +1,149 @@
+//! Each limit refuses clearly, and no plugin that misbehaves stops another.
+
+use crate::support::*;
+
+fn limited(limits: Value, handlers: Value) -> Test {
+    let t = Test::started();
+    t.load_puppet(
+        "puppet",
+        json!({"limits": limits, "config": {"needs": {"configmaps": "get"}, "handlers": handlers}}),
+    );
+    t
+}
+
+fn create_things(t: &Test, count: usize) {
+    (0..count).for_each(|n| _ = t.create("things", &format!("thing-{n}"), json!({})));
+}
+
+#[test]
+fn beside_every_misbehaviour_at_once_echo_converges_and_memory_stays_bounded() {
+    let forever = |step: Value| json!(["repeat", u32::MAX, [step]]);
+    let mischief = [
+        ("spin", json!(["spin"]), "raise limits.cpuTime"),
+        ("sleep", json!(["hang", 600_000]), "raise limits.wallTime"),
+        ("panic", json!(["panic", "boom"]), "it panicked"),
+        ("recurse", json!(["recurse"]), "the stack overflowed"),
+        ("allocate", forever(json!(["allocate", 1 << 20])), "raise limits.memory"),
+        ("chatter", json!(["repeat", 2000, [["print", "$/text"]]]), "raise limits.logPerSecond"),
+        ("flood", forever(json!(["get", "configmaps", {"name": "none"}])), "raise limits.requestsPerSecond"),
+        ("handles", json!(["hoard", 1]), "handles; drop those"),
+        ("builders", json!(["hoard", 1 << 20]), "it holds more than 64 MiB"),
+        ("store", forever(json!(["keep", "$/round", "$/text"])), "raise limits.storedState"),
+        ("huge", json!(["verbatim", "1234567,", 500_000]), "larger than 3 MiB"),
+        ("bushy", json!(["verbatim", "{\"a\":0},", 300_000]), "more than 48 MiB of memory"),
+        ("deep", json!(["verbatim", "[", 100_000]), "is not valid JSON"),
+        ("malformed", json!(["verbatim", "oops,", 1]), "is not valid JSON"),
+    ];
+    let mut t = Test::new();
+    t.bypass_proxy();
+    t.load_example("echo", "echo");
+    let mut limits = json!({"memory": "32Mi", "concurrentCalls": 4, "requestsPerSecond": 20, "storedState": "4Mi", "logPerSecond": "8Ki"});
+    for (name, step, _) in &mischief {
+        limits["cpuTime"] = if *name == "spin" { "200ms" } else { "5s" }.into();
+        limits["wallTime"] = if *name == "sleep" { "3s" } else { "60s" }.into();
+        let handler = json!({"id": "bad", "on": "reconcile", "resource": "things", "backoff": 3000, "do": [["as", "text", ["text", 8000]], step]});
+        t.put_puppet(name, json!({"limits": limits, "config": {"needs": {"configmaps": "get"}, "handlers": handler}}));
+    }
+    t.start();
+    let before = t.usage();
+    create_things(&t, 8);
+
+    t.create("widgets", "w", spec(json!({"n": 0})));
+    for (n, (name, _, refusal)) in mischief.iter().enumerate() {
+        until(|| (name, t.lines(refusal)), |(_, lines)| lines.iter().any(|line| line["plugin"] == *name));
+        t.patch("widgets", "w", spec(json!({ "n": n })));
+        t.expect("widgets", "w", "/status/echo", n);
+    }
+    // Four calls of `builders` may hold 256 MiB, and those of `allocate` and `huge` as much again.
+    let after = t.usage();
+    assert!(after.peak_kib < before.peak_kib + (600 << 10) && after.descriptors < 200, "{before:?} {after:?}");
+}
+
+#[test]
+fn a_plugin_that_always_fails_holds_up_no_other() {
+    let t = Test::with_handlers(
+        json!({"id": "bad", "on": "reconcile", "resource": "widgets", "backoff": 10, "do": [["fail", "no"]]}),
+    );
+    t.load_example("echo", "echo");
+    (0..100).for_each(|n| _ = t.create("widgets", &format!("w{n}"), spec(json!({ "n": n }))));
+    until_eq(|| t.list("widgets", &t.namespace).iter().filter(|w| w["status"]["echo"] == w["spec"]["n"]).count(), 100);
+}
+
+#[test]
+fn calls_and_daemons_past_their_limits_wait_their_turn() {
+    let handlers = json!([
+        {"id": "slow", "on": "reconcile", "resource": "plains", "do": [["hang", 600_000]]},
+        {"id": "watch", "on": "daemon", "resource": "things", "do": [["loop", 600_000, []]]},
+    ]);
+    let t = limited(json!({"concurrentCalls": 3, "daemons": 2}), handlers);
+    create_things(&t, 3);
+    t.await_line("raise limits.daemons");
+    let first = t.await_calls("watch", 2)[0]["name"].clone();
+    t.settle();
+    assert_eq!(t.calls("watch").len(), 2);
+    t.delete("things", first.as_str().unwrap());
+    t.await_calls("watch", 3);
+
+    (0..5).for_each(|n| _ = t.create("plains", &format!("p{n}"), json!({})));
+    t.await_calls("slow", 3);
+    t.settle();
+    assert_eq!(t.calls("slow").len(), 3);
+}
+
+#[test]
+fn daemons_together_are_held_to_the_total_memory() {
+    let handler = json!({"id": "big", "on": "daemon", "resource": "things", "do": [["allocate", 10 << 20], ["loop", 600_000, []]]});
+    let t = limited(json!({"totalMemory": "32Mi"}), handler);
+    create_things(&t, 3);
+    t.await_line("raise limits.totalMemory");
+}
+
+#[test]
+fn requests_past_the_rate_are_paced_and_then_refused() {
+    let handler = json!({"id": "read", "on": "reconcile", "resource": "things", "do": [["get", "configmaps", {"name": "none"}], ["result", "done"]]});
+    let t = limited(json!({"requestsPerSecond": 4}), handler);
+    t.await_line("watching");
+    t.proxy.hold_watches(true);
+    create_things(&t, 12);
+    t.proxy.hold_watches(false);
+    t.await_line("the plugin is slowed");
+    until(|| t.lines("raise limits.requestsPerSecond"), |lines| lines.iter().any(|line| line["outcome"] == "retry"));
+    until_eq(|| each(&t.list("things", &t.namespace), "/status/read"), json!(vec!["done"; 12]));
+}
+
+#[test]
+fn subscriptions_and_index_rows_past_their_limits_are_refused() {
+    let subscribe = json!(["subscribe", "$/round", {"handler": "target", "resource": "plains"}]);
+    let handlers = json!([
+        {"id": "many", "on": "reconcile", "resource": "things", "do": [["repeat", 10, [subscribe]]]},
+        {"id": "target", "on": "reconcile", "resource": "plains", "unsubscribed": true},
+        {"id": "rows", "on": "index", "resource": "things", "do": [["as", "text", ["text", 400_000]], ["row", "key", "$/text"]]},
+    ]);
+    let t = limited(json!({"subscriptions": 5, "storedState": "1Mi", "concurrentCalls": 1}), handlers);
+    create_things(&t, 3);
+    t.await_line("at its limit of 5 subscriptions");
+    let refused = t.await_line("indexes are full at 1 MiB")["object"].as_str().unwrap().to_owned();
+    assert!(refused.ends_with("thing-2"), "{refused}");
+}
+
+#[test]
+fn a_file_that_is_too_large_or_too_slow_to_compile_is_refused() {
+    let t = Test::started();
+    std::fs::File::create(t.file("large.wasm")).unwrap().set_len(257 << 20).unwrap();
+    t.await_line("larger than 256 MiB");
+    t.put("slow.yaml", "limits: {compileTime: 1ms}");
+    t.put("slow.wasm", distinct(&example("ledger"), &unique("build")));
+    t.await_line("raise limits.compileTime");
+}
+
+#[test]
+fn a_thousand_objects_are_handled_within_16_gib_of_address_space() {
+    let mut t = Test::new();
+    t.prelude = "ulimit -v 16777216;";
+    t.bypass_proxy();
+    t.load_example("echo", "echo");
+    (0..1000).for_each(|n| _ = t.create("widgets", &format!("w{n}"), spec(json!({ "n": n }))));
+    t.start();
+    t.await_lines("handled", 1000);
+    until_eq(|| t.list("widgets", &t.namespace).iter().filter(|w| w["status"]["echo"] == w["spec"]["n"]).count(), 1000);
+}
