@@ -7,7 +7,7 @@ use crate::cli::StateOptions;
 use crate::state_dir::{StateDir, blocking, replace_file, stems};
 use futures::future::BoxFuture;
 use kopje_cluster::Client;
-use kopje_engine::{ApiError, FOOTPRINT_PREFIX, Footprint, FootprintEdit, Object, Request, Resource, Verb, View};
+use kopje_engine::{ApiError, FOOTPRINT_PREFIX, Footprint, FootprintEdit, Object, Request, Resource, Role, Verb, View};
 use serde::Deserialize;
 use serde_json::json;
 use std::collections::{BTreeMap, BTreeSet};
@@ -55,9 +55,18 @@ impl Footprints {
         self.in_order(plugin, "read", async move { shelf.read(&name).await })
     }
 
-    pub(crate) fn edit(&self, plugin: &str, edit: &FootprintEdit) -> BoxFuture<'static, Result<(), String>> {
+    pub(crate) fn edit(
+        &self,
+        plugin: &str,
+        edit: &FootprintEdit,
+        role: Role,
+    ) -> BoxFuture<'static, Result<(), String>> {
         let (shelf, name, changes) = (self.shelf.clone(), plugin.to_owned(), edit.changes());
-        self.in_order(plugin, "written", async move { shelf.edit(&name, changes).await })
+        self.in_order(plugin, "written", async move {
+            role.guard(shelf.edit(&name, changes))
+                .await
+                .unwrap_or_else(|| Err("this replica has lost the plugin's Lease".into()))
+        })
     }
 
     pub(crate) fn remove(&self, plugin: &str) -> BoxFuture<'static, Result<(), String>> {

@@ -5,7 +5,9 @@ use crate::footprints::Footprints;
 use futures::future::BoxFuture;
 use jiff::Timestamp;
 use kopje_cluster::{Client, EventPoster};
-use kopje_engine::{ApiError, Footprint, FootprintEdit, KubernetesEvent, Level, Outside, Report, Request, Response};
+use kopje_engine::{
+    ApiError, Footprint, FootprintEdit, KubernetesEvent, Level, Outside, Report, Request, Response, Role,
+};
 use std::time::Duration;
 use tokio::sync::Notify;
 
@@ -50,8 +52,8 @@ impl Outside for World {
         self.footprints.read(plugin)
     }
 
-    fn edit_footprint(&self, plugin: &str, edit: FootprintEdit) -> BoxFuture<'static, Result<(), String>> {
-        self.footprints.edit(plugin, &edit)
+    fn edit_footprint(&self, plugin: &str, edit: FootprintEdit, role: Role) -> BoxFuture<'static, Result<(), String>> {
+        self.footprints.edit(plugin, &edit, role)
     }
 
     fn logs(&self, level: Level) -> bool {

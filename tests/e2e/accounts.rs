@@ -27,7 +27,7 @@ fn a_plugin_with_an_account_has_its_rbac_and_shares_no_cache_with_others() {
 
     // Back under the host's account, it goes on from its records.
     t.expect_history("main", &["create a"]);
-    t.load_puppet("team", json!({"grants": "declared", "config": {"handlers": handler}}));
+    t.load_puppet("team", json!({"serviceAccount": "none", "config": {"handlers": handler}}));
     until_eq(|| t.proxy.watches("things").len(), 1);
     t.create("things", "b", json!({}));
     t.expect_history("main", &["create a", "create b"]);

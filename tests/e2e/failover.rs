@@ -97,30 +97,46 @@ fn a_standby_keeps_indexes_and_saved_subscriptions_warm_and_writes_nothing() {
     assert_eq!(second.proxy.requests("WATCH", "plains").len(), 1);
 }
 
-#[test]
-fn a_new_leader_whose_cache_lags_repeats_nothing() {
+fn assert_a_lagging_cache_repeats_nothing(catch_up: impl Fn(&Test)) {
     let (mut first, mut second) = pair("15s", &puppet(durable()));
     second.start();
     second.await_line("watching things");
-    // The standby sees three changes, and none of the writes that say they were handled.
+    // The standby sees four changes, and none of the writes that say they were handled.
     ["changed", "deleted"].iter().for_each(|name| _ = first.create("things", name, json!({})));
     first.await_calls("work", 2);
     first.settle();
     first.proxy.hold_watches(true);
-    first.create("things", "created", json!({}));
+    ["created", "brief"].iter().for_each(|name| _ = first.create("things", name, json!({})));
     first.patch("things", "changed", spec(json!({"n": 1})));
     first.delete("things", "deleted");
     second.settle();
     second.proxy.hold_watches(true);
     first.proxy.hold_watches(false);
-    first.await_calls("work", 5);
+    first.await_calls("work", 6);
+    first.delete("things", "brief");
+    first.expect_gone("things", "brief");
     first.stop();
 
     second.await_line("leading");
     until(|| second.proxy.requests("GET", "deleted").len(), |reads| *reads > 0);
+    catch_up(&second);
     second.proxy.hold_watches(false);
     second.create("things", "last", json!({}));
     second.expect_history("work", &["create last"]);
+}
+
+#[test]
+fn a_new_leader_whose_watch_lags_repeats_nothing() {
+    assert_a_lagging_cache_repeats_nothing(|_| {});
+}
+
+#[test]
+fn a_new_leader_that_must_list_again_repeats_nothing() {
+    assert_a_lagging_cache_repeats_nothing(|t| {
+        t.proxy.spoil_next("WATCH", "things", [Fault::Reject(410)]);
+        t.proxy.cut();
+        t.await_line("it is listed again");
+    });
 }
 
 #[test]
@@ -219,6 +235,16 @@ fn records_are_released_by_the_last_replica_to_lose_the_file() {
     second.unload("puppet");
     first.expect_unmarked("things", "a");
     assert!(second.calls("work").is_empty());
+}
+
+#[test]
+fn a_lease_that_someone_else_made_is_used() {
+    let mut t = Test::new();
+    t.flags = vec!["--leader-elect".into(), "--log-format=json".into()];
+    t.create(LEASES, "kopje-plugin-puppet", json!({}));
+    t.load(json!({}));
+    t.start();
+    t.await_line("leading");
 }
 
 #[test]

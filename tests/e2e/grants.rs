@@ -194,6 +194,29 @@ fn no_grant_covers_the_hosts_own_leases_and_footprints() {
 }
 
 #[test]
+fn a_subresource_of_a_namespace_leads_to_no_other_resource() {
+    let t = Test::started();
+    let below = |subresource: &str| json!({"name": t.namespace, "subresource": subresource});
+    let answers = t.answers(
+        json!({"config": {"needs": {"namespaces/secrets": "get", "namespaces/status": "get"}}}),
+        json!([["get", "namespaces", below("secrets")], ["get", "namespaces", below("status")]]),
+    );
+    assert_refused(&answers[0], "only the subresources status and finalize");
+    assert_eq!(answers[1]["status"]["phase"], "Active");
+}
+
+#[test]
+fn a_component_that_is_renamed_without_its_yaml_does_not_shed_its_grants() {
+    let t = Test::started();
+    t.put("echo.yaml", "grants: [{apiGroups: ['*'], resources: ['*'], verbs: ['*'], namespaces: ['*']}]");
+    t.switch(|| t.put("echo.wasm", example("echo")));
+    std::fs::rename(t.file("echo.wasm"), t.file("echo-2.wasm")).unwrap();
+    assert!(t.await_line("it has lost its grants")["message"].to_string().contains("echo-2.yaml"));
+    t.await_line("unloaded");
+    assert_eq!(t.switches(), 1);
+}
+
+#[test]
 fn require_grants_refuses_a_plugin_until_its_yaml_has_some() {
     let mut t = Test::new();
     t.flags.push("--require-grants".into());

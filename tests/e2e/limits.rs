@@ -127,6 +127,25 @@ fn subscriptions_and_index_rows_past_their_limits_are_refused() {
 }
 
 #[test]
+fn a_subscription_whose_watches_do_not_fit_waits_for_another_to_end() {
+    let subscribe =
+        json!(["subscribe", "key", {"handler": "target", "filters": {"namespace": "$/object/spec/namespaces"}}]);
+    let handlers = json!([
+        {"id": "source", "on": "reconcile", "resource": "things", "do": [subscribe, ["as", "state", ["state", "key"]], ["result", "$/state"]]},
+        {"id": "target", "on": "reconcile", "resource": "plains", "unsubscribed": true},
+    ]);
+    let t = limited(json!({"watches": 4}), handlers);
+    t.create("things", "a", spec(json!({"namespaces": ["a1", "a2"]})));
+    t.expect("things", "a", "/status/source", "watching");
+    t.create("things", "b", spec(json!({"namespaces": ["b1", "b2"]})));
+    t.expect("things", "b", "/status/source", "failed");
+    t.await_line("raise limits.watches");
+    assert_eq!(t.proxy.watches("plains").len(), 2);
+    t.delete("things", "a");
+    t.expect("things", "b", "/status/source", "watching");
+}
+
+#[test]
 fn a_file_that_is_too_large_or_too_slow_to_compile_is_refused() {
     let t = Test::started();
     std::fs::File::create(t.file("large.wasm")).unwrap().set_len(257 << 20).unwrap();

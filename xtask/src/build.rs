@@ -5,6 +5,7 @@ use anyhow::{Context, Result};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+const FIXTURES: [&str; 2] = ["puppet", "mirror"];
 const GUEST_TARGET: &str = "wasm32-wasip2";
 
 pub(crate) fn release_host() -> Result<PathBuf> {
@@ -21,13 +22,13 @@ pub(crate) fn examples() -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// Leaves the examples in `target/plugins`, and the tests' own plugin in `target/fixtures`.
+/// Leaves the examples in `target/plugins`, and the tests' own plugins in `target/fixtures`.
 pub(crate) fn plugins() -> Result<()> {
     step("Building the plugins");
     install_guest_target()?;
     let (examples, dir) = (examples()?, target().join("plugins"));
     let build = |features: &str| {
-        let packages = examples.iter().map(String::as_str).chain(["puppet"]).flat_map(|name| ["--package", name]);
+        let packages = examples.iter().map(String::as_str).chain(FIXTURES).flat_map(|name| ["--package", name]);
         run(cargo(&format!("build --locked --profile plugin --target {GUEST_TARGET} {features}")).args(packages))
     };
     let built =
@@ -42,7 +43,7 @@ pub(crate) fn plugins() -> Result<()> {
             publish(&settings, &dir.join(format!("{name}.yaml")))?;
         }
     }
-    publish(&built("puppet"), &target().join("fixtures/puppet.wasm"))
+    FIXTURES.iter().try_for_each(|name| publish(&built(name), &target().join(format!("fixtures/{name}.wasm"))))
 }
 
 fn publish(from: &Path, to: &Path) -> Result<()> {

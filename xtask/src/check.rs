@@ -5,7 +5,7 @@ use crate::{build, demo};
 use anyhow::{Context, Result};
 use kopje_control_plane::Binaries;
 
-/// kopf writes the objects that the takeover is tested on, and ruff lints the operator that it runs.
+/// kopf writes the objects that the takeover is tested on and is the benchmark's peer. ruff lints its operators.
 const PYTHON_PACKAGES: [&str; 2] = ["kopf==1.45.2", "ruff"];
 
 pub(crate) fn run_all(filters: &[String]) -> Result<()> {
@@ -39,7 +39,7 @@ fn lint() -> Result<()> {
     run(&mut cargo("clippy --locked --workspace --all-targets -- --deny warnings"))
 }
 
-fn install_python_tools() -> Result<()> {
+pub(crate) fn install_python_tools() -> Result<()> {
     let dir = target().join("python");
     if ["kopf", "ruff"].iter().all(|tool| succeeds(command(dir.join("bin").join(tool)).arg("--version"))) {
         return Ok(());

@@ -1,5 +1,6 @@
 //! `cargo xtask`: builds, demonstrates and tests kopje, and installs what those need.
 
+mod bench;
 mod build;
 mod check;
 mod demo;
@@ -25,6 +26,13 @@ enum Task {
         /// Stay up afterwards, to try things by hand
         #[arg(long)]
         keep: bool,
+    },
+    /// Measure kopje beside kopf and native controllers
+    #[command(disable_help_flag = true)]
+    Bench {
+        /// Sections and flags; see `cargo xtask bench --help`
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
     },
     /// Run two replicas under random edits, faults and swaps, and check every promise
     Soak(soak::Options),
@@ -54,6 +62,7 @@ fn run(task: Task) -> Result<()> {
             build::plugins()?;
             demo::run(&binaries, &build::release_host()?, keep)
         }
+        Task::Bench { arguments } => bench::bench(&arguments),
         Task::Soak(options) => soak::soak(options),
         Task::Test { filters } => check::run_all(&filters),
     }

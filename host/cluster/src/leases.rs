@@ -125,7 +125,13 @@ impl Leases {
         });
         let response =
             if is_new { self.write(Verb::Create, "", lease) } else { self.write(Verb::MergePatch, &seen.name, lease) };
-        Ok(LeaseState::of(&*response.await?.object(&self.view)?))
+        let response = response.await;
+        if response.as_ref().is_err_and(|error| error.reason == "AlreadyExists") {
+            // Without the label, as when someone else has made it, no list would ever show it.
+            self.write(Verb::MergePatch, &seen.name, json!({"metadata": {"labels": {GROUP_LABEL: self.group}}}))
+                .await?;
+        }
+        Ok(LeaseState::of(&*response?.object(&self.view)?))
     }
 
     /// It tests the term rather than the version, so that a renewal whose answer was lost spoils no later one.

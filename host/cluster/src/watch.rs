@@ -5,7 +5,7 @@
 
 use crate::client::{Client, DEADLINE, status_error, to_http, unreachable};
 use http_body_util::BodyExt;
-use kopje_engine::{ApiError, Backoff, Object, Request, Verb, WatchEvent, WatchKey};
+use kopje_engine::{ApiError, Backoff, Object, Request, Verb, WatchEvent, WatchKey, WatchLine};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use std::sync::Arc;
@@ -190,27 +190,35 @@ impl Watcher<'_> {
         if line.trim_ascii().is_empty() {
             return Ok(());
         }
-        let Line { kind, object: json } =
-            serde_json::from_slice(line).map_err(|_| self.distrust("a watch event is malformed"))?;
-        if kind == "ERROR" {
-            return Err(status_error(0, json.get().as_bytes()));
-        }
-        let object = matches!(kind, "ADDED" | "MODIFIED" | "DELETED").then(|| self.decode(json)).flatten();
-        let version = match &object {
-            Some(object) => object.resource_version().to_owned(),
-            None => serde_json::from_str(json.get())
-                .map(|Versioned { metadata }| metadata.resource_version)
-                .unwrap_or_default(),
+        let version = match str::from_utf8(line).ok().and_then(|line| WatchLine::parse(line, &self.key.view)) {
+            Some(WatchLine::Changed(object)) => {
+                let version = object.resource_version().to_owned();
+                self.sink.observe(WatchEvent::Changed(object));
+                version
+            }
+            Some(WatchLine::Deleted(object)) => {
+                let version = object.resource_version().to_owned();
+                self.report_absence(Arc::new(object)).await?;
+                version
+            }
+            None => self.take_other_line(line)?,
         };
-        match object {
-            Some(object) if kind == "DELETED" => self.report_absence(Arc::new(object)).await?,
-            Some(object) => drop(self.sink.observe(WatchEvent::Changed(object))),
-            None => {}
-        }
         if !version.is_empty() {
             (self.position, self.failures) = (Some(version), 0);
         }
         Ok(())
+    }
+
+    /// An error, a bookmark, or an object that cannot be read. Returns its version, if it has one.
+    fn take_other_line(&mut self, line: &[u8]) -> Result<String, ApiError> {
+        let Line { kind, object: json } =
+            serde_json::from_slice(line).map_err(|_| self.distrust("a watch event is malformed"))?;
+        match kind {
+            "ERROR" => return Err(status_error(0, json.get().as_bytes())),
+            "ADDED" | "MODIFIED" | "DELETED" => drop(self.decode(json)),
+            _ => {}
+        }
+        Ok(serde_json::from_str(json.get()).map(|Versioned { metadata }| metadata.resource_version).unwrap_or_default())
     }
 
     /// What was in the stream is unknown, so only a list can tell what has happened.

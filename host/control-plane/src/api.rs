@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
+use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -97,6 +98,13 @@ impl Api {
         let response =
             if body.is_empty() { self.agent.run(request.body(())?) } else { self.agent.run(request.body(body)?) };
         response.with_context(|| format!("{method} {path} failed"))
+    }
+
+    /// Opens a watch, whose lines the result reads.
+    pub fn stream(&self, path: &str) -> Result<impl Read + Send + use<>> {
+        let response = self.open("GET", path, &[("authorization", &format!("Bearer {}", self.token))], &[])?;
+        ensure!(response.status().is_success(), "the API server answered {} to {path}", response.status());
+        Ok(response.into_body().into_reader())
     }
 
     /// Creates a CRD, and waits until discovery lists it.

@@ -14,7 +14,7 @@ pub struct Binaries {
     pub(crate) etcd: PathBuf,
     pub(crate) api_server: PathBuf,
     /// Kubernetes publishes it for Linux only. Without it nothing is garbage-collected.
-    pub(crate) controller_manager: Option<PathBuf>,
+    pub controller_manager: Option<PathBuf>,
     /// For people to try things by hand.
     pub kubectl: Option<PathBuf>,
 }

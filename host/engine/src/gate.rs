@@ -58,7 +58,7 @@ impl Role {
     }
 
     /// Does work that may write. None if the role forbids that, at the start or at any later step.
-    pub(crate) async fn guard<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+    pub async fn guard<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         let mut lost = match self {
             Self::Sole => return Some(work.await),
             Self::Leader(lease) => lease.lost(),
@@ -139,12 +139,8 @@ impl Outside for Gate {
         self.outside.read_footprint(plugin)
     }
 
-    fn edit_footprint(&self, plugin: &str, edit: FootprintEdit) -> BoxFuture<'static, Result<(), String>> {
-        if self.version.role.may_write() {
-            self.outside.edit_footprint(plugin, edit)
-        } else {
-            Box::pin(async { Err(NOT_LEADER.into()) })
-        }
+    fn edit_footprint(&self, plugin: &str, edit: FootprintEdit, role: Role) -> BoxFuture<'static, Result<(), String>> {
+        self.outside.edit_footprint(plugin, edit, role)
     }
 
     fn logs(&self, level: Level) -> bool {

@@ -3,6 +3,7 @@
 use crate::call::Call;
 use crate::data::catalog::View;
 use crate::data::object::{Object, Reference};
+use crate::gate::Role;
 use crate::request::{ApiError, Request, Response};
 use crate::stored::footprint::{Footprint, FootprintEdit};
 use futures::future::BoxFuture;
@@ -25,8 +26,9 @@ pub trait Outside: Send + Sync {
     fn rediscover(&self) -> BoxFuture<'static, ()>;
     /// Reads a plugin's footprint.
     fn read_footprint(&self, plugin: &str) -> BoxFuture<'static, Result<Footprint, String>>;
-    /// Edits a plugin's footprint. Edits are stored in the order of the calls, awaited or not.
-    fn edit_footprint(&self, plugin: &str, edit: FootprintEdit) -> BoxFuture<'static, Result<(), String>>;
+    /// Edits a plugin's footprint. Edits are stored in the order of the calls, awaited or not,
+    /// each under [`Role::guard`].
+    fn edit_footprint(&self, plugin: &str, edit: FootprintEdit, role: Role) -> BoxFuture<'static, Result<(), String>>;
     /// Whether the log shows lines of this level.
     fn logs(&self, level: Level) -> bool;
     /// Writes a line to the log.

@@ -111,6 +111,13 @@ impl Host {
         if self.builders == 0 {
             self.builder_bytes = 0;
         }
+        // It can only have shrunk.
+        _ = self.weigh();
+    }
+
+    /// Counts what builders and the call hold towards the plugin's total memory.
+    pub(crate) fn weigh(&mut self) -> wasmtime::Result<()> {
+        self.allowance.set_held(self.builder_bytes + self.call.as_ref().map_or(0, |call| call.weight()))
     }
 
     pub(crate) fn add_builder<T: Send + 'static>(&mut self, builder: T, bytes: usize) -> wasmtime::Result<Resource<T>> {
@@ -131,7 +138,7 @@ impl Host {
         if self.builder_bytes > BUILDER_BYTES {
             wasmtime::bail!("it holds more than 64 MiB in requests, subscriptions and declarations");
         }
-        Ok(())
+        self.weigh()
     }
 
     pub(crate) fn explain(&mut self, error: &wasmtime::Error) -> String {

@@ -41,24 +41,43 @@ pub(crate) struct Allowance {
     /// Of all the version's instances.
     total: Arc<AtomicUsize>,
     elements: usize,
+    /// By the host, for this instance.
+    held: usize,
 }
 
 impl Allowance {
     pub(crate) fn new(limits: Limits, total: Arc<AtomicUsize>) -> Self {
-        Self { limits, memory: 0, total, elements: 0 }
+        Self { limits, memory: 0, total, elements: 0, held: 0 }
+    }
+
+    /// Notes what the host now holds for the instance.
+    pub(crate) fn set_held(&mut self, bytes: usize) -> wasmtime::Result<()> {
+        let before = std::mem::replace(&mut self.held, bytes);
+        self.total.fetch_sub(before.saturating_sub(bytes), Ordering::Relaxed);
+        self.add_to_total(bytes.saturating_sub(before))
+    }
+
+    fn add_to_total(&self, growth: usize) -> wasmtime::Result<()> {
+        if growth > 0 && self.total.fetch_add(growth, Ordering::Relaxed) + growth > self.limits.total_memory {
+            wasmtime::bail!(
+                "its calls together need more than {} MiB of memory; raise limits.totalMemory in its YAML if that is meant",
+                self.limits.total_memory >> 20
+            );
+        }
+        Ok(())
     }
 }
 
 impl Drop for Allowance {
     fn drop(&mut self) {
-        self.total.fetch_sub(self.memory, Ordering::Relaxed);
+        self.total.fetch_sub(self.memory + self.held + self.elements * size_of::<usize>(), Ordering::Relaxed);
     }
 }
 
 impl ResourceLimiter for Allowance {
     // Traps rather than refuses: a guest that is refused memory aborts, without saying why.
     fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
-        let (Limits { memory, total_memory, .. }, growth) = (self.limits, desired - current);
+        let (memory, growth) = (self.limits.memory, desired - current);
         if self.memory.saturating_add(growth) > memory {
             wasmtime::bail!(
                 "it needs more than its {} MiB of memory; raise limits.memory in its YAML if that is meant",
@@ -66,18 +85,16 @@ impl ResourceLimiter for Allowance {
             );
         }
         self.memory += growth;
-        if self.total.fetch_add(growth, Ordering::Relaxed) + growth > total_memory {
-            wasmtime::bail!(
-                "its calls together need more than {} MiB of memory; raise limits.totalMemory in its YAML if that is meant",
-                total_memory >> 20
-            );
-        }
-        Ok(true)
+        self.add_to_total(growth).map(|()| true)
     }
 
     fn table_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
-        self.elements = self.elements.saturating_add(desired - current);
-        Ok(self.elements <= MOST_TABLE_ELEMENTS)
+        let growth = desired - current;
+        if self.elements.saturating_add(growth) > MOST_TABLE_ELEMENTS {
+            return Ok(false);
+        }
+        self.elements += growth;
+        self.add_to_total(growth * size_of::<usize>()).map(|()| true)
     }
 
     fn instances(&self) -> usize {

@@ -175,7 +175,7 @@ impl Election {
                     if complaint.replace(error.code) != Some(error.code) {
                         let fix = if error.code == 403 { "; grant the host all verbs on leases there" } else { "" };
                         tracing::warn!(
-                            "the Leases in namespace {} cannot be used, so no plugin gets a leader here: {error}{fix}",
+                            "the Leases in namespace {} cannot be used, so plugins may get no leader: {error}{fix}",
                             self.leases.namespace()
                         );
                     }
@@ -207,8 +207,12 @@ impl Election {
             return Ok(());
         }
         self.show_presence(presence).await?;
+        let mut acquired = Ok(());
         for (plugin, seen) in self.follow_plan() {
-            self.acquire(plugin, &seen).await?;
+            match self.acquire(plugin, &seen).await {
+                Err(error) if error.is_transient() => return Err(error),
+                result => acquired = acquired.and(result),
+            }
         }
         let is_long_dead =
             |seen: &&roster::Seen| seen.since.elapsed() > seen.lease.duration * 4 && seen.lease.holder != self.identity;
@@ -216,7 +220,7 @@ impl Election {
         if let Some(dead) = dead.filter(|_| must_list) {
             _ = self.leases.delete(&dead.name, Some(&dead.resource_version)).await;
         }
-        Ok(())
+        acquired
     }
 
     async fn show_presence(&self, presence: &mut Presence) -> Result<(), ApiError> {

@@ -44,10 +44,6 @@ impl Term {
         Role::Leader(self.0.clone())
     }
 
-    pub(crate) fn is_held(&self) -> bool {
-        self.0.is_held()
-    }
-
     /// Tells the standbys, with the next renewal, that this version has started.
     pub(crate) fn announce(&self, version: &str) {
         version.clone_into(&mut lock(&self.0.version));

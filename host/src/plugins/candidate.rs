@@ -15,6 +15,8 @@ const SHOWN_DIGITS: usize = 8;
 pub(super) struct Candidate {
     pub(super) version: Arc<Version>,
     pub(super) build: String,
+    /// Empty if it has none.
+    pub(super) yaml: Arc<str>,
     /// Of the values that its settings refer to. It stays in memory, since it could be guessed from.
     pub(super) values: [u8; 32],
     pub(super) reads_secrets: bool,
@@ -61,7 +63,14 @@ impl Candidate {
             if reads_secrets { hex::encode(Sha256::digest(revisions + &source.build)) } else { source.build.clone() };
         let version = Version::check(&declaration, for_engine, &label[..SHOWN_DIGITS], program);
         let version = Arc::new(version.map_err(|error| Failure::new(Outlook::Lasting, clean(&error.to_string())))?);
-        Ok(Self { version, build: source.build.clone(), values, reads_secrets, releases_on_unload })
+        Ok(Self {
+            version,
+            build: source.build.clone(),
+            yaml: source.yaml.as_deref().unwrap_or_default().into(),
+            values,
+            reads_secrets,
+            releases_on_unload,
+        })
     }
 
     /// The version of this file that last started.

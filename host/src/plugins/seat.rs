@@ -5,6 +5,7 @@
 use super::Plugins;
 use super::campaign::campaign;
 use super::candidate::Candidate;
+use super::settings::check_succession;
 use super::source::{Failure, Outlook};
 use crate::election::{Election, Term};
 use crate::world::World;
@@ -85,6 +86,11 @@ impl Seat {
             );
             return Err(Failure::new(Outlook::Passing, why));
         }
+        // A component that is renamed may have left its YAML behind.
+        if let Some(old) = self.running.as_ref().filter(|_| !self.is_held_by(stem)) {
+            check_succession(&old.yaml, &candidate.yaml)
+                .map_err(|why| Failure::new(Outlook::Lasting, why).in_yaml(&format!("{stem}.yaml")))?;
+        }
         let started = self.start(plugins, &candidate).await?;
         let file = format!("{stem}.wasm");
         match &self.running {
@@ -157,13 +163,12 @@ impl Seat {
             tracing::info!(plugin = %name, version = %version.label(), "unloaded");
             let is_last = match (&plugins.election, &term) {
                 (None, _) => true,
-                (Some(election), Some(term)) => {
-                    is_last_replica(election, name, releases_on_unload).await && term.is_held()
-                }
+                (Some(election), Some(_)) => is_last_replica(election, name, releases_on_unload).await,
                 (Some(_), None) => false,
             };
             if is_last {
-                crate::orphans::settle(&plugins.world, &plugins.engine.catalog(), name, releases_on_unload).await;
+                let (role, catalog) = (term.as_ref().map_or(Role::Sole, Term::role), plugins.engine.catalog());
+                role.guard(crate::orphans::settle(&plugins.world, &catalog, name, releases_on_unload)).await;
             }
         }
         hand_over(&plugins.world, term).await;

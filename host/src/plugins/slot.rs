@@ -3,7 +3,7 @@
 use super::candidate::Candidate;
 use super::last_good::Header;
 use super::scan::{File, Files, Listing};
-use super::settings::{Resolved, Settings};
+use super::settings::{Resolved, check_succession};
 use super::source::{Failure, Outlook, Source};
 use super::{Loading, Plugins};
 use crate::state_dir::blocking;
@@ -38,33 +38,24 @@ pub(super) struct Slot {
 /// The seat that this file took last. Another may have taken it over since.
 struct Held {
     name: String,
-    had_yaml: bool,
-    was_restricted: bool,
+    yaml: Option<String>,
 }
 
 impl Held {
-    fn new(name: String, yaml: Option<&str>) -> Self {
-        let settings = yaml.and_then(|text| Settings::parse(text).ok());
-        Self { name, had_yaml: yaml.is_some(), was_restricted: settings.is_some_and(|settings| settings.restricts()) }
-    }
-
-    /// A YAML that is lost or cut short looks like one that leaves the plugin its own choice of rights.
     fn check_successor(&self, yaml: Option<&str>) -> Result<(), &'static str> {
-        match yaml.map(Settings::parse) {
-            None if self.had_yaml => Err(
-                "it has vanished, and the plugin could have wider rights without it; restore it, or leave in it only `grants: declared`",
-            ),
-            Some(Ok(settings)) if self.was_restricted && !settings.mentions_rights() => Err(
-                "it has lost its grants or serviceAccount, which could widen the plugin's rights; restore them, or write `grants: declared`",
-            ),
-            _ => Ok(()),
+        match (&self.yaml, yaml) {
+            (Some(_), None) => {
+                Err("it has vanished, and the plugin could have wider rights without it; restore it, or leave it empty")
+            }
+            (Some(before), Some(after)) => check_succession(before, after),
+            (None, _) => Ok(()),
         }
     }
 }
 
 impl Slot {
     pub(super) fn new(plugins: Arc<Plugins>, stem: &str, before_restart: Option<Header>) -> Self {
-        let held = before_restart.map(|header| Held::new(header.name, header.yaml.as_deref()));
+        let held = before_restart.map(|header| Held { name: header.name, yaml: header.yaml });
         Self { listing: plugins.listing.subscribe(), plugins, stem: stem.into(), held, reported: None }
     }
 
@@ -165,7 +156,7 @@ impl Slot {
         }
         let name = candidate.version.name().to_owned();
         self.plugins.seats.of(&name).lock().await.take(&self.plugins, &self.stem, candidate).await?;
-        let before = self.held.replace(Held::new(name.clone(), source.yaml.as_deref()));
+        let before = self.held.replace(Held { name: name.clone(), yaml: source.yaml.clone() });
         self.keep_if_proven(source).await;
         self.leave(before.filter(|before| before.name != name)).await;
         Ok(())

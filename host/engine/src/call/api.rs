@@ -14,6 +14,7 @@ use crate::stored::reserved::{is_reserved, refuse_reserved};
 use serde_json::Value;
 use std::sync::Arc;
 
+const LARGEST_SELECTOR: usize = 8 * 1024;
 const LARGEST_LIST: usize = 32 * 1024 * 1024;
 
 /// A request as a plugin states it.
@@ -167,6 +168,16 @@ impl Call {
             (
                 asked.subresource.as_deref().is_some_and(|name| !is_named || !crate::is_dns_label(name)),
                 "the request's subresource is not valid",
+            ),
+            // Below a namespace, any other name would be the path of a resource.
+            (
+                view.resource.plural == "namespaces"
+                    && !matches!(asked.subresource.as_deref(), None | Some("status" | "finalize")),
+                "a namespace has only the subresources status and finalize",
+            ),
+            (
+                asked.labels.iter().map(|selector| selector.to_string().len()).sum::<usize>() > LARGEST_SELECTOR,
+                "the request's label selector is larger than 8 KiB",
             ),
             (
                 asked.adopt && !matches!(verb, Verb::Create | Verb::Apply | Verb::Update),

@@ -81,6 +81,11 @@ impl Call {
         self.output().mistake.get_or_insert_with(|| message.into());
     }
 
+    /// About how much memory the host holds for what the call has asked.
+    pub fn weight(&self) -> usize {
+        self.output().bytes
+    }
+
     /// Parses JSON that the call will hold on to, within its limits.
     pub(super) fn accept(&self, what: &str, text: &str) -> Result<Value, String> {
         let value = parse_payload(what, text)?;
@@ -142,7 +147,9 @@ impl Call {
 
     /// Fails the call. With no severity, the handler's own setting says how that counts.
     pub fn fail(&self, severity: Option<Severity>, message: String) {
-        self.output().failure = Some(Failure { severity: severity.unwrap_or(self.handler.retry.severity), message });
+        let mut output = self.output();
+        let message = output.redactor.clean(&message, super::LONGEST_ERROR).as_str().into();
+        output.failure = Some(Failure { severity: severity.unwrap_or(self.handler.retry.severity), message });
     }
 
     /// Asks for another `reconcile` after the delay, if nothing brings one sooner.

@@ -1,6 +1,7 @@
 //! Kubernetes data as the engine sees it: objects, resources, and tests on them.
 
 pub(crate) mod catalog;
+pub(crate) mod decode;
 pub(crate) mod digest;
 pub(crate) mod expression;
 pub(crate) mod input;

@@ -1,14 +1,12 @@
 //! An object in the cache: its JSON as text, beside the little metadata that matching needs.
 //!
-//! Reading one never builds a tree, so an object of any depth can be cached. Managed fields are
+//! Managed fields are
 //! dropped, and `apiVersion` and `kind` are always present.
 
-use super::catalog::{Resource, View};
-use serde::de::DeserializeOwned;
+use super::catalog::Resource;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use serde_json::value::{RawValue, to_raw_value};
-use std::collections::BTreeMap;
+use serde_json::value::RawValue;
 use std::fmt;
 use std::sync::Arc;
 
@@ -19,18 +17,17 @@ pub(crate) const OWNER_UID_LABEL: &str = "child.kopje.dev/owner-uid";
 pub(crate) const OWNER_ANNOTATION: &str = "child.kopje.dev/owner";
 
 pub(crate) type Uid = Arc<str>;
-type Members<'a> = BTreeMap<String, &'a RawValue>;
 
 /// A Kubernetes object at one resource version.
 pub struct Object {
-    json: Box<str>,
+    pub(super) json: Box<str>,
     pub(crate) uid: Uid,
     pub(crate) key: ObjectKey,
-    resource_version: Box<str>,
-    labels: Box<[(Box<str>, Box<str>)]>,
+    pub(super) resource_version: Box<str>,
+    pub(super) labels: Box<[(Box<str>, Box<str>)]>,
     pub(crate) owners: Box<[Reference]>,
     /// The plugins that have a record or a finalizer here.
-    marks: Box<[Box<str>]>,
+    pub(super) marks: Box<[Box<str>]>,
     pub(crate) deleting: bool,
 }
 
@@ -80,62 +77,7 @@ pub struct PageMetadata {
     pub next: String,
 }
 
-/// Why an object could not be read. It never quotes the object.
-#[derive(Debug, thiserror::Error)]
-#[error("the object's {0} is missing or malformed")]
-pub struct Undecodable(&'static str);
-
 impl Object {
-    /// Reads an object as the API server sent it.
-    pub fn parse(json: &str, view: &View) -> Result<Self, Undecodable> {
-        let raw = |text: &str| to_raw_value(text).map_err(|_| Undecodable("kind"));
-        let (api_version, kind) = (raw(&view.resource.api_version())?, raw(&view.resource.kind)?);
-        let mut members: Members<'_> = serde_json::from_str(json).map_err(|_| Undecodable("JSON"))?;
-        members.retain(|key, _| !view.metadata_only || key == "metadata");
-        members.insert("apiVersion".into(), &api_version);
-        members.insert("kind".into(), &kind);
-        Self::from_members(members)
-    }
-
-    pub(crate) fn from_value(value: &Value) -> Result<Self, Undecodable> {
-        Self::from_members(serde_json::from_str(&value.to_string()).map_err(|_| Undecodable("JSON"))?)
-    }
-
-    fn from_members(members: Members<'_>) -> Result<Self, Undecodable> {
-        let mut metadata = nested(&members, "metadata")?;
-        metadata.remove("managedFields");
-        let annotations = nested(&metadata, "annotations")?;
-        let labels: BTreeMap<Box<str>, Box<str>> = member(&metadata, "labels")?;
-        let finalizers: Vec<String> = member(&metadata, "finalizers")?;
-        let key = ObjectKey {
-            namespace: member::<String>(&metadata, "namespace")?.into(),
-            name: member::<Option<_>>(&metadata, "name")?.ok_or(Undecodable("name"))?,
-        };
-
-        let mut owners: Vec<Reference> = member(&metadata, "ownerReferences")?;
-        owners.iter_mut().for_each(|owner| owner.namespace = key.namespace.to_string());
-        let distant = serde_json::from_str::<Reference>(&member::<String>(&annotations, OWNER_ANNOTATION)?).ok();
-        owners.extend(distant.filter(|owner| labels.get(OWNER_UID_LABEL).is_some_and(|uid| **uid == owner.uid)));
-
-        let marks = annotations.keys().chain(&finalizers).filter_map(|key| key.strip_prefix(MARK_PREFIX));
-        let mut marks: Vec<Box<str>> = marks.map(Into::into).collect();
-        marks.dedup();
-
-        let slim = to_raw_value(&metadata).map_err(|_| Undecodable("metadata"))?;
-        let mut members: Members<'_> = members;
-        members.insert("metadata".into(), &slim);
-        Ok(Self {
-            json: serde_json::to_string(&members).map_err(|_| Undecodable("JSON"))?.as_str().into(),
-            uid: member::<Option<_>>(&metadata, "uid")?.ok_or(Undecodable("uid"))?,
-            key,
-            resource_version: member(&metadata, "resourceVersion")?,
-            labels: labels.into_iter().collect(),
-            owners: owners.into(),
-            marks: marks.into(),
-            deleting: member::<Option<String>>(&metadata, "deletionTimestamp")?.is_some(),
-        })
-    }
-
     /// The object as compact JSON.
     pub fn json(&self) -> &str {
         &self.json
@@ -204,16 +146,6 @@ impl Object {
             uid: self.uid().into(),
         }
     }
-}
-
-fn nested<'a>(members: &Members<'a>, key: &'static str) -> Result<Members<'a>, Undecodable> {
-    let json = members.get(key).map_or("null", |raw| raw.get());
-    serde_json::from_str::<Option<_>>(json).map(Option::unwrap_or_default).map_err(|_| Undecodable(key))
-}
-
-fn member<T: DeserializeOwned + Default>(members: &Members<'_>, key: &'static str) -> Result<T, Undecodable> {
-    let json = members.get(key).map_or("null", |raw| raw.get());
-    serde_json::from_str::<Option<T>>(json).map(Option::unwrap_or_default).map_err(|_| Undecodable(key))
 }
 
 /// Leaves the content out, which may be a Secret's.

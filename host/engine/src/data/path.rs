@@ -2,6 +2,8 @@
 
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
+use std::borrow::Cow;
+use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -80,6 +82,26 @@ impl FieldPath {
             place = &mut place[key];
         }
         *place = value.clone();
+    }
+}
+
+/// Reads fields of one document: the first few from its text, and any more from a tree that is built once.
+pub(crate) struct FieldReader<'a> {
+    json: &'a str,
+    readings: Cell<usize>,
+    tree: OnceCell<Value>,
+}
+
+impl<'a> FieldReader<'a> {
+    pub(crate) fn new(json: &'a str) -> Self {
+        Self { json, readings: Cell::new(0), tree: OnceCell::new() }
+    }
+
+    pub(crate) fn get(&self, path: &FieldPath) -> Cow<'_, Value> {
+        if self.readings.replace(self.readings.get() + 1) < 3 {
+            return Cow::Owned(path.get_in_text(self.json));
+        }
+        Cow::Borrowed(path.get(self.tree.get_or_init(|| serde_json::from_str(self.json).unwrap_or_default())))
     }
 }
 

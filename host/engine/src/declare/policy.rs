@@ -188,7 +188,7 @@ impl Grant {
             && (among(&self.resources, &resource, wildcard)
                 || access.subresource.is_some_and(|sub| wildcard && among(&self.resources, &format!("*/{sub}"), false)))
             && among(&self.verbs, access.verb, true)
-            && self.namespaces.as_ref().is_none_or(|list| access.namespace.is_some_and(|name| among(list, name, true)))
+            && self.namespaces.as_ref().is_none_or(|list| among(list, access.namespace.unwrap_or("*"), true))
     }
 }
 

@@ -19,6 +19,8 @@ pub struct Shares {
     pub requests_per_second: usize,
     /// Subscriptions, made at load or at run time.
     pub subscriptions: usize,
+    /// The distinct streams that its subscriptions need.
+    pub watches: usize,
     /// Bytes in the store and the memos, and as many again in the indexes.
     pub stored_state: usize,
     /// Bytes of its own log lines, and as many again of the host's lines about it.
@@ -32,6 +34,7 @@ impl Default for Shares {
             daemons: 1000,
             requests_per_second: 500,
             subscriptions: 10_000,
+            watches: 2000,
             stored_state: 64 << 20,
             log_per_second: 256 << 10,
         }

@@ -5,11 +5,16 @@ use super::handler::{Cause, FieldTest, Handler};
 use crate::data::expression::Expression;
 use crate::data::namespaces::Namespaces;
 use crate::data::object::{Object, Reference};
+use crate::data::path::FieldReader;
 use crate::data::resource_name::ResourceName;
 use crate::data::selector::Selector;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::sync::Arc;
+
+/// These are tested under the lock that all plugins share.
+const MOST_FIELD_TESTS: usize = 16;
+const MOST_FIELD_VALUES: usize = 256;
 
 /// `HANDLER[@SOURCE-UID][/KEY]`. It is also the key of the subscription's entries in records.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -83,6 +88,13 @@ impl Subscription {
         if key.len() > 253 || key.contains(char::is_control) {
             return Err("a subscription's key is at most 253 bytes, without control characters".into());
         }
+        if spec.fields.len() > MOST_FIELD_TESTS
+            || spec.fields.iter().map(|test| test.values.len()).sum::<usize>() > MOST_FIELD_VALUES
+        {
+            return Err(format!(
+                "it has more than {MOST_FIELD_TESTS} filters on fields, or {MOST_FIELD_VALUES} values in them; use CEL or a predicate"
+            ));
+        }
         if let Some(setting) = spec.unknown.keys().next() {
             return Err(format!("it has the setting {setting:?}, which needs a newer kopje"));
         }
@@ -145,10 +157,10 @@ impl Subscription {
     }
 
     /// The filters that need neither discovery nor a worker.
-    pub(crate) fn accepts(&self, object: &Object) -> bool {
+    pub(crate) fn accepts(&self, object: &Object, fields: &FieldReader<'_>) -> bool {
         (self.spec.names.is_empty() || self.spec.names.iter().any(|name| name == object.name()))
             && self.labels.matches(|key| object.label(key))
-            && self.fields.iter().all(|test| test.accepts(&test.path.get_in_text(object.json())))
+            && self.fields.iter().all(|test| test.accepts(&fields.get(&test.path)))
     }
 
     pub(crate) fn triggers(&self, cause: Cause) -> bool {

@@ -77,7 +77,11 @@ impl Pass<'_> {
             let mut own = (*self.stored).clone();
             let record = self.ledger.write_into(&mut own, false);
             let edit = FootprintEdit::Record((!record.is_empty()).then(|| record.to_text()));
-            self.engine.outside().edit_footprint(&self.job.version.name, edit).await.map_err(ApiError::unreachable)?;
+            self.engine
+                .outside()
+                .edit_footprint(&self.job.version.name, edit, self.job.version.role.clone())
+                .await
+                .map_err(ApiError::unreachable)?;
             self.ledger.mark_written(record);
             self.take(Arc::new(Object::from_value(&own).map_err(|error| ApiError::bad_request(error.to_string()))?))?;
         }
@@ -196,7 +200,7 @@ impl Pass<'_> {
         if !self.engine.state().plugins.get(name).is_some_and(|plugin| plugin.places.is_noted(&place)) {
             self.engine
                 .outside()
-                .edit_footprint(name, FootprintEdit::Add(place.clone()))
+                .edit_footprint(name, FootprintEdit::Add(place.clone()), self.job.version.role.clone())
                 .await
                 .map_err(ApiError::unreachable)?;
             self.engine.state().plugins.get_mut(name).into_iter().for_each(|plugin| plugin.places.note(place.clone()));

@@ -6,7 +6,7 @@
 use super::{Finish, Pass};
 use crate::declare::handler::Cause;
 use crate::state::tracked::Presence;
-use crate::stored::ledger::has_finalizer;
+
 use crate::stored::record::Holdings;
 use std::time::Duration;
 
@@ -26,10 +26,10 @@ impl Pass<'_> {
         self.job.follows_another && !self.finish.progress.is_confirmed && self.job.presence != Presence::Plugin
     }
 
-    /// A deleted object's last state shows the finalizer that the final write took off. If this
-    /// host has not worked on the object, that write was the other's, after its `delete` handlers.
+    /// The last known state of a deleted object does not show that its `delete` handlers ran. If this
+    /// host has not worked on it, either the other did and its finalizer saw to that, or nobody did.
     pub(super) fn trust_predecessor(&mut self) {
-        if self.is_in_doubt() && self.job.presence == Presence::Gone && has_finalizer(&self.stored, &self.ledger.mark) {
+        if self.is_in_doubt() && self.job.presence == Presence::Gone {
             self.ledger.record.entries.clear();
             self.matched
                 .retain(|route| route.subscription.handler.as_ref().is_none_or(|handler| !handler.is_durable()));

@@ -11,10 +11,8 @@ use crate::declare::manifest::Version;
 use crate::declare::policy::Access;
 use crate::declare::subscription::Subscription;
 use crate::outside::{Level, Report, WatchId, WatchKey};
+use std::collections::BTreeSet;
 use std::sync::Arc;
-
-/// The most streams that one subscription may open.
-const MOST_WATCHES: usize = 2000;
 
 pub(crate) struct Bound {
     pub(crate) subscription: Arc<Subscription>,
@@ -64,6 +62,19 @@ pub(crate) struct Target {
 }
 
 impl Bound {
+    fn new(subscription: Arc<Subscription>) -> Self {
+        let (routes, absent, parent_watches) = Default::default();
+        Self {
+            subscription,
+            routes,
+            absent,
+            obstacle: None,
+            namespaces_watch: None,
+            parent_watches,
+            state: SubscriptionState::Syncing,
+        }
+    }
+
     pub(super) fn is_same_as(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.subscription, &other.subscription)
             && (&self.absent, &self.obstacle, &self.parent_watches)
@@ -125,11 +136,15 @@ fn resolve(
             }
         }
     }
-    if targets.iter().map(|target| target.streams.len()).sum::<usize>() > MOST_WATCHES {
-        let fix = "narrow it, or have it filter the cluster-wide watch";
-        return Err(SubscriptionState::Failed(format!("it needs more than {MOST_WATCHES} watches; {fix}")));
+    if targets.iter().map(|target| target.streams.len()).sum::<usize>() > version.shares.watches {
+        return Err(too_many_watches(version));
     }
     Ok((targets, absent))
+}
+
+pub(super) fn too_many_watches(version: &Version) -> SubscriptionState {
+    let fix = "narrow it, have it filter the cluster-wide watch, or raise limits.watches in its YAML";
+    SubscriptionState::Failed(format!("the plugin would need more than {} watches; {fix}", version.shares.watches))
 }
 
 fn target(
@@ -188,17 +203,25 @@ impl State {
         }
     }
 
-    /// Acquires the watches. The routes are not yet known to any matcher.
-    pub(super) fn bind(&mut self, version: &Version, subscription: Arc<Subscription>) -> Bound {
-        let mut bound = Bound {
-            subscription: subscription.clone(),
-            routes: Vec::new(),
-            absent: Vec::new(),
-            obstacle: None,
-            namespaces_watch: None,
-            parent_watches: Vec::new(),
-            state: SubscriptionState::Syncing,
-        };
+    /// Acquires the watches, if they fit beside those that the plugin `uses`. The routes are not yet known to any matcher.
+    pub(super) fn bind(
+        &mut self,
+        version: &Version,
+        subscription: Arc<Subscription>,
+        uses: &mut BTreeSet<WatchId>,
+    ) -> Bound {
+        let bound = self.acquire_watches(version, subscription);
+        let added: BTreeSet<WatchId> = bound.watches().filter(|id| !uses.contains(id)).collect();
+        if added.is_empty() || uses.len() + added.len() <= version.shares.watches {
+            uses.extend(added);
+            return bound;
+        }
+        self.release_watches(&bound);
+        Bound { obstacle: Some(too_many_watches(version)), ..Bound::new(bound.subscription) }
+    }
+
+    fn acquire_watches(&mut self, version: &Version, subscription: Arc<Subscription>) -> Bound {
+        let mut bound = Bound::new(subscription.clone());
         let mut namespaces = self.fixed_namespaces(&subscription).cloned();
         if matches!(subscription.namespaces, Namespaces::Followed { .. }) {
             let view =

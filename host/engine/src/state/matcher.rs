@@ -6,6 +6,7 @@
 use crate::data::catalog::{Resource, View};
 use crate::data::namespaces::NamespaceSet;
 use crate::data::object::{Object, Reference};
+use crate::data::path::FieldReader;
 use crate::declare::subscription::{Subscription, SubscriptionId};
 use crate::outside::WatchId;
 use crate::stored::reserved::is_reserved;
@@ -30,9 +31,13 @@ impl Route {
     }
 
     pub(crate) fn matches(&self, object: &Object) -> bool {
+        self.matches_with(object, &FieldReader::new(object.json()))
+    }
+
+    fn matches_with(&self, object: &Object, fields: &FieldReader<'_>) -> bool {
         self.covers(object.namespace())
             && (self.owner.is_none() || self.parent_of(object).is_some())
-            && self.subscription.accepts(object)
+            && self.subscription.accepts(object, fields)
             && !is_reserved(&self.view.resource, object.name())
     }
 
@@ -115,7 +120,8 @@ impl Matcher {
         let labels = object.labels().flat_map(|(key, value)| [Trait::Label(key, None), Trait::Label(key, Some(value))]);
         let traits = labels.chain([Trait::Name(object.name()), Trait::Namespace(object.namespace()), Trait::Any]);
         let candidates = traits.filter_map(|t| self.shelves.get(&self.hasher.hash_one(t))).flatten();
-        let mut routes: Vec<_> = candidates.filter(|route| route.matches(object)).cloned().collect();
+        let fields = FieldReader::new(object.json());
+        let mut routes: Vec<_> = candidates.filter(|route| route.matches_with(object, &fields)).cloned().collect();
         routes.sort_by(|a, b| {
             let position = |route: &Route| route.subscription.handler.as_ref().map(|handler| handler.position);
             (position(a), &a.subscription.id, &a.plugin).cmp(&(position(b), &b.subscription.id, &b.plugin))

@@ -9,8 +9,8 @@ use super::queue::Priority;
 use super::tracked::Presence;
 
 use crate::engine::Engine;
-use crate::gate::Gate;
-use crate::outside::{Effect, Level, Outside};
+
+use crate::outside::{Effect, Level};
 use crate::request::ApiError;
 use crate::stored::footprint::{FootprintEdit, Place};
 use crate::stored::retire::Marked;
@@ -173,9 +173,9 @@ impl State {
                 && !unknown.contains_key(place)
                 && self.catalog.named(&place.resource).is_some()
         };
-        let gate = Gate { outside: self.outside.clone(), version: plugin.version.clone() };
+
         for place in noted.extract_if(.., is_empty) {
-            drop(gate.edit_footprint(name, FootprintEdit::Remove(place)));
+            drop(self.outside.edit_footprint(name, FootprintEdit::Remove(place), plugin.version.role.clone()));
         }
         plugin.places.next_prune = later(now, PRUNE_INTERVAL);
         plugin.places.next_look = now;

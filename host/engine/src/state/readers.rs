@@ -10,8 +10,9 @@ use crate::data::selector::Selector;
 use crate::declare::subscription::SubscriptionId;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Of one call. Past this, any change of the resource wakes the reader.
-const MOST_READINGS: usize = 1000;
+/// Of one call, and of those by label. Past either, any change of the resource wakes the reader.
+const MOST_READINGS: usize = 256;
+const MOST_SELECTORS: usize = 8;
 
 pub(crate) type Reader = (TrackKey, SubscriptionId);
 
@@ -31,7 +32,10 @@ pub(crate) struct Readers {
 
 impl Readers {
     pub(crate) fn note(&mut self, reader: Reader, resource: &Resource, mut reading: Reading) {
-        if self.readings.get(&reader).is_some_and(|readings| readings.len() >= MOST_READINGS) {
+        let earlier = self.readings.get(&reader).map_or(&[][..], Vec::as_slice);
+        if earlier.len() >= MOST_READINGS
+            || earlier.iter().filter(|(_, reading)| !reading.labels.is_empty()).count() >= MOST_SELECTORS
+        {
             reading = Reading { key: ObjectKey { namespace: "".into(), name: "".into() }, labels: Selector::default() };
         }
         let keys = self.by_resource.entry(resource.to_string()).or_default();

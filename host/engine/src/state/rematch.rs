@@ -2,6 +2,7 @@
 //! whether an object or its subscription came first.
 
 use super::State;
+use super::binding::too_many_watches;
 use super::matcher::Route;
 use super::queue::Priority;
 use super::tracked::{Presence, TrackKey};
@@ -17,10 +18,19 @@ impl State {
         let Some(plugin) = self.plugins.get_mut(name) else { return };
         let (version, stale) = (plugin.version.clone(), std::mem::take(&mut plugin.stale));
         let mut bound = std::mem::take(&mut plugin.bound);
+        // A subscription that ends or changes may make room for those that had none.
+        let no_room = stale.keys().any(|id| bound.contains_key(id)).then(|| too_many_watches(&version));
+        let crowded_out = bound
+            .iter()
+            .filter(|(id, bound)| no_room.is_some() && bound.obstacle == no_room && !stale.contains_key(*id));
+        let crowded_out: Vec<_> =
+            crowded_out.map(|(id, bound)| (id.clone(), Some(bound.subscription.clone()))).collect();
+        let mut uses =
+            bound.iter().filter(|(id, _)| !stale.contains_key(*id)).flat_map(|(_, bound)| bound.watches()).collect();
         let mut earlier_routes = BTreeMap::new();
         let mut views = BTreeSet::new();
-        for (id, subscription) in stale {
-            let mut new = subscription.map(|subscription| self.bind(&version, subscription));
+        for (id, subscription) in stale.into_iter().chain(crowded_out) {
+            let mut new = subscription.map(|subscription| self.bind(&version, subscription, &mut uses));
             if let (Some(new), Some(old)) = (&mut new, bound.get(&id)) {
                 if new.is_same_as(old) {
                     self.release_watches(new);

@@ -4,7 +4,9 @@ use crate::server::Server;
 use futures::channel::oneshot;
 use futures::future::BoxFuture;
 use jiff::Timestamp;
-use kopje_engine::{ApiError, Footprint, FootprintEdit, KubernetesEvent, Level, Outside, Report, Request, Response};
+use kopje_engine::{
+    ApiError, Footprint, FootprintEdit, KubernetesEvent, Level, Outside, Report, Request, Response, Role,
+};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -76,7 +78,7 @@ impl Outside for World {
         Box::pin(async move { Footprint::read(&data) })
     }
 
-    fn edit_footprint(&self, _: &str, edit: FootprintEdit) -> BoxFuture<'static, Result<(), String>> {
+    fn edit_footprint(&self, _: &str, edit: FootprintEdit, _: Role) -> BoxFuture<'static, Result<(), String>> {
         self.state().footprint.extend(edit.changes());
         let pause = self.pause();
         Box::pin(async {

@@ -135,11 +135,13 @@ impl calls::HostCall for Host {
     }
 
     fn patch(&mut self, _: Resource<calls::Call>, patch: String) -> Result<()> {
-        self.call().map(|call| call.patch(&patch))
+        self.call()?.patch(&patch);
+        self.weigh()
     }
 
     fn set_result(&mut self, _: Resource<calls::Call>, value: String) -> Result<()> {
-        self.call().map(|call| call.set_result(&value))
+        self.call()?.set_result(&value);
+        self.weigh()
     }
 
     fn set_condition(
@@ -150,7 +152,8 @@ impl calls::HostCall for Host {
         reason: String,
         message: String,
     ) -> Result<()> {
-        self.call().map(|call| call.set_condition(Condition { kind, status, reason, message }))
+        self.call()?.set_condition(Condition { kind, status, reason, message });
+        self.weigh()
     }
 
     fn observe_generation(&mut self, _: Resource<calls::Call>) -> Result<()> {
@@ -176,6 +179,7 @@ impl calls::HostCall for Host {
         replace: bool,
     ) -> Result<Answer<()>> {
         let result = self.call()?.declare_child(&resource, &object, replace);
+        self.weigh()?;
         self.answer(result)
     }
 
@@ -220,7 +224,8 @@ impl calls::HostCall for Host {
     }
 
     fn add_row(&mut self, _: Resource<calls::Call>, key: String, value: String) -> Result<()> {
-        self.call().map(|call| call.add_row(key, value))
+        self.call()?.add_row(key, value);
+        self.weigh()
     }
 
     fn lookup(&mut self, _: Resource<calls::Call>, index: String, key: String) -> Result<Answer<Vec<String>>> {

@@ -1,11 +1,13 @@
 //! A plugin's YAML: its `shape`, and what that comes to on this host.
 
 mod references;
+mod restrictions;
 mod scalars;
 mod shape;
 #[cfg(test)]
 mod tests;
 
+pub(super) use restrictions::check_succession;
 pub(super) use shape::Settings;
 
 use super::Premises;
@@ -28,6 +30,9 @@ pub(super) struct Resolved {
 impl Settings {
     pub(super) async fn resolve(self, premises: &Premises) -> Result<Resolved, Failure> {
         self.check(premises).map_err(|why| Failure::new(Outlook::Lasting, why))?;
+        let account = self.account().map(|(namespace, name)| {
+            format!("system:serviceaccount:{}:{name}", namespace.as_ref().unwrap_or(&premises.namespace))
+        });
         let folders =
             self.folders.into_iter().flatten().map(|folder| folder.check(premises)).collect::<Result<_, _>>()?;
         let mut resolver = Resolver::new(premises);
@@ -41,12 +46,10 @@ impl Settings {
         let allowed_hosts = self.allowed_hosts.into_iter().flatten().map(|host| host.0).collect();
         let rights = match self.grants {
             Some(Grants::List(grants)) => Rights::Granted(grants.into_iter().map(Into::into).collect()),
-            None if self.service_account.is_some() => Rights::OfAccount,
+            None if account.is_some() => Rights::OfAccount,
             Some(Grants::Declared) | None => Rights::Declared,
         };
-        let account = self.service_account.map(|scalars::Account((namespace, name))| {
-            format!("system:serviceaccount:{}:{name}", namespace.as_ref().unwrap_or(&premises.namespace))
-        });
+
         let (name, kopf) = (self.name.map(|name| name.0), self.take_over.map(Into::into));
         Ok(Resolved {
             revisions: resolver.revisions(),
@@ -62,7 +65,7 @@ impl Settings {
                 "the host runs with --require-grants; list the plugin's grants there, or give it a serviceAccount",
             );
         }
-        if self.service_account.is_some() && premises.client.impersonates() {
+        if self.account().is_some() && premises.client.impersonates() {
             return Err(
                 "it has a serviceAccount, and the host's kubeconfig impersonates someone already; remove either",
             );
@@ -105,6 +108,7 @@ impl shape::Limits {
             daemons: self.daemons.map_or(shares.daemons, |count| count.0),
             requests_per_second: self.requests_per_second.map_or(shares.requests_per_second, |count| count.0),
             subscriptions: self.subscriptions.map_or(shares.subscriptions, |count| count.0),
+            watches: self.watches.map_or(shares.watches, |count| count.0),
             stored_state: self.stored_state.map_or(shares.stored_state, |size| size.0),
             log_per_second: self.log_per_second.map_or(shares.log_per_second, |size| size.0),
         };

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 macro_rules! scalars {
     ($($name:ident($type:ty) = $parse:expr, $schema:tt;)*) => {$(
-        #[derive(Clone)]
+        #[derive(Clone, PartialEq)]
         pub(super) struct $name(pub(super) $type);
 
         impl<'de> Deserialize<'de> for $name {
@@ -59,7 +59,7 @@ scalars! {
     Group(String) = group, {"type": "string", "examples": ["", "apps", "*"]};
     Plural(String) = plural, {"type": "string", "examples": ["pods", "deployments/scale", "*"]};
     Verb(String) = verb, {"enum": VERBS};
-    Account((Option<String>, String)) = account, {"type": "string", "examples": ["operator", "shop/operator"]};
+    Account(Option<(Option<String>, String)>) = account, {"type": "string", "examples": ["operator", "shop/operator"]};
     Host(AllowedHost) = str::parse, {"type": "string", "examples": ["api.example.com", "*.example.com", "http://billing.shop:8080"]};
     Absolute(PathBuf) = absolute, {"type": "string", "pattern": "^/"};
     Variable(String) = variable, {"type": "string", "pattern": "^[^=]+$"};
@@ -128,11 +128,11 @@ fn verb(text: &str) -> Result<String, String> {
     refuse(VERBS.contains(&text).then(|| text.into()), text, &wanted)
 }
 
-fn account(text: &str) -> Result<(Option<String>, String), String> {
+fn account(text: &str) -> Result<Option<(Option<String>, String)>, String> {
     let (namespace, name) = text.split_once('/').map_or((None, text), |(namespace, name)| (Some(namespace), name));
     let is_valid = namespace.is_none_or(is_dns_label) && is_dotted_name(name);
     refuse(
-        is_valid.then(|| (namespace.map(Into::into), name.into())),
+        is_valid.then(|| (text != "none").then(|| (namespace.map(Into::into), name.into()))),
         text,
         "a ServiceAccount as NAME or NAMESPACE/NAME",
     )

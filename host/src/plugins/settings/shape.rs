@@ -23,7 +23,7 @@ pub(in crate::plugins) struct Settings {
     /// The plugin's only rights; or `declared`, for those that it declares itself.
     #[serde(default, deserialize_with = "present")]
     pub(super) grants: Option<Grants>,
-    /// The account that the plugin's requests and watches impersonate.
+    /// The account that the plugin's requests and watches impersonate; or `none`.
     #[serde(default, deserialize_with = "present")]
     pub(super) service_account: Option<Account>,
     /// The servers that it may send HTTP requests to.
@@ -94,6 +94,8 @@ pub(super) struct Limits {
     pub(super) requests_per_second: Option<Count>,
     /// Made at load or at run time.
     pub(super) subscriptions: Option<Count>,
+    /// The distinct streams that its subscriptions need.
+    pub(super) watches: Option<Count>,
     /// In the store and the memos, and as much again in the indexes.
     pub(super) stored_state: Option<Size>,
     /// Of its own log lines, and as much again of the host's lines about it.
@@ -187,15 +189,5 @@ impl Settings {
             }
             _ => error.to_string(),
         })
-    }
-
-    /// Whether it says anything of the plugin's rights, if only that they are as declared.
-    pub(in crate::plugins) fn mentions_rights(&self) -> bool {
-        self.grants.is_some() || self.service_account.is_some()
-    }
-
-    /// Whether the rights are the platform's choice rather than the plugin's.
-    pub(in crate::plugins) fn restricts(&self) -> bool {
-        matches!(self.grants, Some(Grants::List(_))) || self.service_account.is_some()
     }
 }

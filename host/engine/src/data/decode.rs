@@ -1,0 +1,163 @@
+//! Reads objects from the API server's JSON, in one pass and without building a tree, so that an
+//! object of any depth can be cached.
+
+use super::catalog::View;
+use super::object::{MARK_PREFIX, OWNER_ANNOTATION, OWNER_UID_LABEL, Object, ObjectKey, Reference};
+use serde::de::{IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use serde_json::value::RawValue;
+use std::collections::BTreeMap;
+use std::fmt;
+
+/// Why an object could not be read. It never quotes the object.
+#[derive(Debug, thiserror::Error)]
+#[error("the object's {0} is missing or malformed")]
+pub struct Undecodable(&'static str);
+
+/// A line of a watch that holds an object.
+pub enum WatchLine {
+    /// It was added or modified.
+    Changed(Object),
+    /// It was deleted, or has left the watch's selector.
+    Deleted(Object),
+}
+
+impl WatchLine {
+    /// None for any other line, and for an object that cannot be read.
+    pub fn parse(line: &str, view: &View) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct Line<'a> {
+            #[serde(rename = "type")]
+            kind: &'a str,
+            #[serde(borrow)]
+            object: Parts<'a>,
+        }
+
+        let Line { kind, object } = serde_json::from_str(line).ok()?;
+        match kind {
+            "ADDED" | "MODIFIED" => object.assemble(Some(view)).ok().map(Self::Changed),
+            "DELETED" => object.assemble(Some(view)).ok().map(Self::Deleted),
+            _ => None,
+        }
+    }
+}
+
+impl Object {
+    /// Reads an object as the API server sent it.
+    pub fn parse(json: &str, view: &View) -> Result<Self, Undecodable> {
+        serde_json::from_str::<Parts<'_>>(json).map_err(|_| Undecodable("JSON"))?.assemble(Some(view))
+    }
+
+    pub(crate) fn from_value(value: &Value) -> Result<Self, Undecodable> {
+        serde_json::from_str::<Parts<'_>>(&value.to_string()).map_err(|_| Undecodable("JSON"))?.assemble(None)
+    }
+}
+
+/// A map's members as the text of each key, with its quotes, and of each value.
+#[derive(Default)]
+struct Parts<'a> {
+    members: Vec<(&'a str, &'a str)>,
+    /// Those of `metadata`, less the managed fields.
+    metadata: Vec<(&'a str, &'a str)>,
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Parts<'a> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_map(PartsVisitor)
+    }
+}
+
+struct PartsVisitor;
+
+impl<'de> Visitor<'de> for PartsVisitor {
+    type Value = Parts<'de>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Parts<'de>, A::Error> {
+        let mut parts = Parts { members: Vec::with_capacity(12), metadata: Vec::new() };
+        while let Some(key) = map.next_key::<&RawValue>()? {
+            if key.get() == "\"metadata\"" {
+                parts.metadata = map.next_value::<Parts<'de>>()?.members;
+                parts.metadata.retain(|(key, _)| *key != "\"managedFields\"");
+            } else {
+                parts.members.push((key.get(), map.next_value::<&RawValue>()?.get()));
+            }
+        }
+        Ok(parts)
+    }
+}
+
+impl<'a> Parts<'a> {
+    fn text(&self, key: &str) -> Option<&'a str> {
+        let is_key = |quoted: &str| quoted.len() == key.len() + 2 && quoted[1..].starts_with(key);
+        self.metadata.iter().find(|(quoted, _)| is_key(quoted)).map(|(_, value)| *value)
+    }
+
+    fn get<T: Deserialize<'a>>(&self, key: &'static str) -> Result<Option<T>, Undecodable> {
+        self.text(key).map_or(Ok(None), |text| serde_json::from_str(text).map_err(|_| Undecodable(key)))
+    }
+
+    /// With a view, the object takes its type and form from that.
+    fn assemble(mut self, view: Option<&View>) -> Result<Object, Undecodable> {
+        let key = ObjectKey {
+            namespace: self.get("namespace")?.unwrap_or_default(),
+            name: self.get("name")?.ok_or(Undecodable("name"))?,
+        };
+        let labels: BTreeMap<Box<str>, Box<str>> = self.get("labels")?.unwrap_or_default();
+        let mut owners: Vec<Reference> = self.get("ownerReferences")?.unwrap_or_default();
+        owners.iter_mut().for_each(|owner| owner.namespace = key.namespace.to_string());
+        let mut marks: Vec<String> = self.get("finalizers")?.unwrap_or_default();
+        // Annotations can be large, and few objects have any of ours.
+        if self.text("annotations").is_some_and(|text| text.contains("kopje.dev")) {
+            let annotations: BTreeMap<String, &RawValue> = self.get("annotations")?.unwrap_or_default();
+            let distant =
+                annotations.get(OWNER_ANNOTATION).and_then(|text| serde_json::from_str::<String>(text.get()).ok());
+            let distant = distant.and_then(|text| serde_json::from_str::<Reference>(&text).ok());
+            owners.extend(distant.filter(|owner| labels.get(OWNER_UID_LABEL).is_some_and(|uid| **uid == owner.uid)));
+            marks.extend(annotations.into_keys());
+        }
+        let mut marks: Vec<Box<str>> =
+            marks.iter().filter_map(|mark| mark.strip_prefix(MARK_PREFIX)).map(Into::into).collect();
+        marks.dedup();
+        Ok(Object {
+            uid: self.get("uid")?.ok_or(Undecodable("uid"))?,
+            key,
+            resource_version: self.get("resourceVersion")?.unwrap_or_default(),
+            labels: labels.into_iter().collect(),
+            owners: owners.into(),
+            marks: marks.into(),
+            deleting: self.get::<IgnoredAny>("deletionTimestamp")?.is_some(),
+            json: self.join(view),
+        })
+    }
+
+    /// In one allocation of just the right size, since the cache keeps it.
+    fn join(&mut self, view: Option<&View>) -> Box<str> {
+        let mut pieces = Vec::with_capacity(8 + 4 * (self.members.len() + self.metadata.len()));
+        pieces.push("{");
+        if let Some(View { resource, metadata_only, .. }) = view {
+            self.members.retain(|(key, _)| !metadata_only && !matches!(*key, "\"apiVersion\"" | "\"kind\""));
+            let slash = if resource.group.is_empty() { "" } else { "/" };
+            pieces.extend([
+                "\"apiVersion\":\"",
+                &resource.group,
+                slash,
+                &resource.version,
+                "\",\"kind\":\"",
+                &resource.kind,
+                "\",",
+            ]);
+        }
+        pieces.push("\"metadata\":");
+        for (position, (key, value)) in self.metadata.iter().enumerate() {
+            pieces.extend([if position == 0 { "{" } else { "," }, key, ":", value]);
+        }
+        pieces.push("}");
+        pieces.extend(self.members.iter().flat_map(|(key, value)| [",", key, ":", value]).chain(["}"]));
+        pieces.concat().into()
+    }
+}
