@@ -7,9 +7,8 @@ use anyhow::Result;
 pub(crate) fn bench(arguments: &[String]) -> Result<()> {
     check::install_python_tools()?;
     build::plugins()?;
-    build::release_host()?;
-    step("Building the benchmark and the native controllers");
-    run(&mut cargo("build --locked --release --package kopje-bench"))?;
+    step("Building kopje, the benchmark and the native controllers; the first time takes a quarter of an hour");
+    run(&mut cargo("build --locked --release --package kopje --package kopje-bench"))?;
     step("Measuring; leave the machine alone meanwhile");
     run(command(target().join("release/kopje-bench")).args(arguments))
 }

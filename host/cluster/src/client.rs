@@ -1,5 +1,6 @@
 //! Turns the engine's requests into HTTP, and HTTP failures into its errors.
 
+use crate::pacer::Pacer;
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT, WARNING};
 use http::{HeaderMap, HeaderValue, Method};
@@ -30,6 +31,7 @@ pub struct Client {
     config: Arc<kube::Config>,
     /// With when it was made.
     current: Arc<Mutex<(kube::Client, Instant)>>,
+    pub(crate) pacer: Arc<Pacer>,
 }
 
 /// There is no usable configuration for reaching a cluster.
@@ -51,7 +53,11 @@ impl Client {
         config.default_retry = false;
         config.headers.push((USER_AGENT, HeaderValue::from_static(concat!("kopje/", env!("CARGO_PKG_VERSION")))));
         let client = kube::Client::try_from(config.clone()).map_err(|error| unusable(&error))?;
-        Ok(Self { config: Arc::new(config), current: Arc::new(Mutex::new((client, Instant::now()))) })
+        Ok(Self {
+            config: Arc::new(config),
+            current: Arc::new(Mutex::new((client, Instant::now()))),
+            pacer: Arc::new(Pacer::new()),
+        })
     }
 
     /// The API server's address.
@@ -85,6 +91,13 @@ impl Client {
 
     /// Sends a request and reads its whole response, within a deadline.
     pub async fn send(&self, request: &Request) -> Result<Response, ApiError> {
+        match request.is_backlog {
+            true => self.pacer.pace(request.view.resource.to_string(), self.send_now(request)).await,
+            false => self.send_now(request).await,
+        }
+    }
+
+    async fn send_now(&self, request: &Request) -> Result<Response, ApiError> {
         let deadline = if request.verb == Verb::List { LIST_DEADLINE } else { DEADLINE };
         let mut retries = 0;
         loop {

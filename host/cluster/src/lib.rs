@@ -7,6 +7,7 @@ mod client;
 mod discovery;
 mod events;
 mod leases;
+mod pacer;
 mod watch;
 
 pub use client::{Client, ConnectError};

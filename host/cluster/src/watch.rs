@@ -95,7 +95,9 @@ impl Watcher<'_> {
         let (mut limit, mut token) = (FIRST_PAGE, None);
         let version = loop {
             let query = [("limit", limit.to_string())].into_iter().chain(token.map(|token| ("continue", token)));
+            let place = self.client.pacer.join_crowd().await;
             let response = self.client.send(&self.request(query)).await?;
+            drop(place);
             let page = response.page()?;
             let objects: Vec<Object> = page.items.iter().flatten().filter_map(|item| self.decode(item)).collect();
             limit = (PAGE_BYTES * objects.len().max(1) / response.body.len()).clamp(10, LARGEST_PAGE);

@@ -143,6 +143,7 @@ impl Engine {
         let returns_object = matches!(request.subresource.as_deref(), None | Some("status"));
         let key = ObjectKey { namespace: request.namespace.as_str().into(), name: request.name.as_str().into() };
         let before = self.state().cache.get(&view, &key).and_then(|object| object.revision());
+        let request = Request { is_backlog: origin.priority == Priority::Backlog, ..request };
         let is_delete = request.verb == Verb::Delete;
         let response =
             self.outside().send(request.with("fieldManager", format!("kopje/{}", origin.writer.plugin))).await?;

@@ -65,6 +65,8 @@ pub struct Request {
     pub query: Vec<(&'static str, String)>,
     /// JSON.
     pub body: Option<String>,
+    /// Whether it is a write that fresh changes should not have to wait behind.
+    pub is_backlog: bool,
 }
 
 impl Request {
@@ -79,6 +81,7 @@ impl Request {
             subresource: None,
             query: Vec::new(),
             body: None,
+            is_backlog: false,
         }
     }
 

@@ -12,6 +12,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
+use tokio::sync::Semaphore;
 use wasmtime::component::Component;
 
 /// Past this, the entries that were used longest ago are removed.
@@ -22,13 +23,15 @@ pub(crate) struct Cache {
     dir: PathBuf,
     engine: wasmtime::Engine,
     engine_hash: u64,
+    /// An entry is in memory twice while it loads.
+    reads: Semaphore,
 }
 
 impl Cache {
     pub(crate) fn new(dir: &Path, engine: &wasmtime::Engine) -> Self {
         let mut hasher = DefaultHasher::new();
         engine.precompile_compatibility_hash().hash(&mut hasher);
-        Self { dir: dir.into(), engine: engine.clone(), engine_hash: hasher.finish() }
+        Self { dir: dir.into(), engine: engine.clone(), engine_hash: hasher.finish(), reads: Semaphore::new(2) }
     }
 
     fn path(&self, wasm: &[u8]) -> PathBuf {
@@ -36,6 +39,8 @@ impl Cache {
     }
 
     pub(crate) async fn read(self: Arc<Self>, wasm: Arc<[u8]>) -> Option<Component> {
+        let this = self.clone();
+        let _turn = this.reads.acquire().await;
         let read = move || {
             let path = self.path(&wasm);
             let entry = fs::read(&path).ok()?;

@@ -33,6 +33,8 @@ pub(crate) fn engine() -> wasmtime::Result<wasmtime::Engine> {
     config.epoch_interruption(true).memory_reservation(RESERVATION).memory_reservation_for_growth(RESERVATION);
     // An image of the initial memory would cost each plugin a descriptor and a second copy of its data.
     config.memory_guard_size(64 << 10).memory_init_cow(false).wasm_backtrace_max_frames(None);
+    // With no backtraces, these tables would only double the size of each plugin's code.
+    config.generate_address_map(false).native_unwind_info(false).debug_symbols(false);
     wasmtime::Engine::new(&config)
 }
 

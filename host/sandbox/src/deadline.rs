@@ -8,35 +8,49 @@ use rustix::time::{ClockId, clock_gettime};
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::task::Poll;
 use std::thread::{self, Thread};
 use std::time::Duration;
 
 pub(crate) const TICK: Duration = Duration::from_millis(2);
+/// Between ticks, until one finds a guest running. Most calls are far shorter than a tick, and waking
+/// the thread for each would cost more than they do.
+const SLOW_TICK: Duration = Duration::from_millis(10);
 
-/// Ticks on a thread of its own, which busy workers cannot starve, and only while a guest runs.
+/// Ticks on a thread of its own, which busy workers cannot starve, and only while guests are called.
 pub(crate) struct Ticker {
-    running: Arc<AtomicUsize>,
+    activity: Arc<Activity>,
     thread: Thread,
+}
+
+#[derive(Default)]
+struct Activity {
+    running: AtomicUsize,
+    /// Whether a guest has run since the last tick.
+    is_recent: AtomicBool,
 }
 
 impl Ticker {
     pub(crate) fn start(engine: &wasmtime::Engine) -> std::io::Result<Arc<Self>> {
-        let running = Arc::new(AtomicUsize::new(0));
-        let (engine, watched) = (engine.clone(), Arc::downgrade(&running));
+        let activity = Arc::new(Activity::default());
+        let (engine, watched) = (engine.clone(), Arc::downgrade(&activity));
         let thread = thread::Builder::new().name("epoch".into()).spawn(move || {
-            while let Some(running) = watched.upgrade().map(|running| running.load(Ordering::Acquire)) {
-                if running == 0 {
+            while let Some(activity) = watched.upgrade() {
+                let (is_recent, is_running) =
+                    (activity.is_recent.swap(false, SeqCst), activity.running.load(SeqCst) > 0);
+                drop(activity);
+                if is_recent || is_running {
+                    thread::sleep(if is_running { TICK } else { SLOW_TICK });
+                    engine.increment_epoch();
+                } else {
                     // The timeout only lets the thread end with its sandbox.
                     thread::park_timeout(Duration::from_secs(10));
                 }
-                thread::sleep(TICK);
-                engine.increment_epoch();
             }
         })?;
-
-        Ok(Arc::new(Self { running, thread: thread.thread().clone() }))
+        Ok(Arc::new(Self { activity, thread: thread.thread().clone() }))
     }
 
     /// Runs a guest until it has used `limit` of processor time since `spent` was last reset.
@@ -48,13 +62,14 @@ impl Ticker {
     ) -> Option<T> {
         let mut guest = pin!(guest);
         poll_fn(|context| {
-            if self.running.fetch_add(1, Ordering::AcqRel) == 0 {
+            self.activity.running.fetch_add(1, SeqCst);
+            if !self.activity.is_recent.swap(true, SeqCst) {
                 self.thread.unpark();
             }
             let before = thread_time();
             let poll = guest.as_mut().poll(context);
             let used = thread_time().saturating_sub(before);
-            self.running.fetch_sub(1, Ordering::AcqRel);
+            self.activity.running.fetch_sub(1, SeqCst);
             let total = spent.add(used);
             match poll {
                 Poll::Pending if total > limit => Poll::Ready(None),

@@ -17,6 +17,10 @@ use kopje_control_plane::{Api, Binaries, ControlPlane};
 use report::Report;
 use std::path::{Path, PathBuf};
 
+/// The host's, since matching is measured in this process.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Section {
     Matching,

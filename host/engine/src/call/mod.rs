@@ -157,7 +157,15 @@ impl Call {
 
     fn origin(&self) -> Origin<'_> {
         // A daemon's writes follow from nothing that the host can see.
-        let causes = if self.cause == Cause::Daemon { &[] } else { &self.of.causes[..] };
-        Origin { writer: Writer { plugin: &self.version.name, key: &self.of.key }, causes, priority: self.of.priority }
+        let (causes, priority) = if self.cause == Cause::Daemon {
+            (&[][..], Priority::Fresh)
+        } else {
+            (&self.of.causes[..], self.of.priority)
+        };
+        Origin {
+            writer: Writer { plugin: &self.version.name, key: &self.of.key, needs_no_pass: false },
+            causes,
+            priority,
+        }
     }
 }

@@ -25,6 +25,14 @@ impl Digest {
         Self::finish(hasher)
     }
 
+    /// The same as for a map of these members, without building one.
+    pub(crate) fn of_members<'a>(salt: &str, members: impl Iterator<Item = (&'a str, &'a Value)>) -> Self {
+        let mut hasher = Sha256::new();
+        feed_text(&mut hasher, salt);
+        feed_members(&mut hasher, members);
+        Self::finish(hasher)
+    }
+
     /// A number from 0 to 1 that is spread evenly over digests.
     pub(crate) fn fraction(self) -> f64 {
         f64::from(u16::from_be_bytes([self.0[0], self.0[1]])) / f64::from(u16::MAX)
@@ -42,18 +50,20 @@ fn feed_text(hasher: &mut Sha256, text: &str) {
     hasher.update(text);
 }
 
+fn feed_members<'a>(hasher: &mut Sha256, members: impl Iterator<Item = (&'a str, &'a Value)>) {
+    let mut members: Vec<_> = members.filter(|(_, value)| !value.is_null()).collect();
+    members.sort_unstable_by_key(|(key, _)| *key);
+    hasher.update("{");
+    for (key, value) in members {
+        feed_text(hasher, key);
+        feed(hasher, value);
+    }
+    hasher.update("}");
+}
+
 fn feed(hasher: &mut Sha256, value: &Value) {
     match value {
-        Value::Object(members) => {
-            let mut members: Vec<_> = members.iter().filter(|(_, value)| !value.is_null()).collect();
-            members.sort_unstable_by_key(|(key, _)| *key);
-            hasher.update("{");
-            for (key, value) in members {
-                feed_text(hasher, key);
-                feed(hasher, value);
-            }
-            hasher.update("}");
-        }
+        Value::Object(members) => feed_members(hasher, members.iter().map(|(key, value)| (key.as_str(), value))),
         Value::Array(items) => {
             hasher.update("[");
             items.iter().for_each(|item| feed(hasher, item));

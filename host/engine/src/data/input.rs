@@ -3,28 +3,47 @@
 //! That is the fields it names, or else the essence: everything but status and system metadata.
 //! Neither holds the annotations in which kopje, kopf or kubectl keep their own state.
 
+use super::digest::Digest;
 use super::object::MARK_PREFIX;
 use super::path::FieldPath;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 pub(crate) fn input_of(object: &Value, fields: &[FieldPath]) -> Value {
-    let metadata = json!({ "metadata": authored_metadata(&object["metadata"], !fields.is_empty()) });
+    let metadata = authored_metadata(&object["metadata"], !fields.is_empty());
+    if fields.is_empty() {
+        return essence(object, &metadata).map(|(key, value)| (key, value.clone())).collect();
+    }
+    let (metadata, mut input) = (json!({ "metadata": metadata }), json!({}));
+    for field in fields {
+        field.copy(if field.keys()[0] == "metadata" { &metadata } else { object }, &mut input);
+    }
+    input
+}
+
+/// The digest of the input, without copying the essence.
+pub(crate) fn input_digest(salt: &str, object: &Value, fields: &[FieldPath]) -> Digest {
+    if fields.is_empty() {
+        Digest::of_members(salt, essence(object, &authored_metadata(&object["metadata"], false)))
+    } else {
+        Digest::of_value(salt, &input_of(object, fields))
+    }
+}
+
+/// Whether two states of an object give the same input.
+pub(crate) fn is_same_input(one: &Value, other: &Value, fields: &[FieldPath]) -> bool {
     if !fields.is_empty() {
-        let mut input = json!({});
-        for field in fields {
-            field.copy(if field.keys()[0] == "metadata" { &metadata } else { object }, &mut input);
-        }
-        return input;
+        return input_of(one, fields) == input_of(other, fields);
     }
-    let content = object.as_object().into_iter().flatten();
-    let content = content.filter(|(key, _)| !matches!(key.as_str(), "apiVersion" | "kind" | "metadata" | "status"));
-    let mut essence: Map<String, Value> = content.map(|(key, value)| (key.clone(), value.clone())).collect();
-    if metadata["metadata"].as_object().is_some_and(|members| !members.is_empty()) {
-        essence.insert("metadata".into(), metadata["metadata"].clone());
-    }
-    Value::Object(essence)
+    let metadata = [one, other].map(|object| authored_metadata(&object["metadata"], false));
+    essence(one, &metadata[0]).eq(essence(other, &metadata[1]))
+}
+
+fn essence<'a>(object: &'a Value, metadata: &'a Value) -> impl Iterator<Item = (&'a str, &'a Value)> {
+    let members = object.as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), value));
+    let content = members.filter(|(key, _)| !matches!(*key, "apiVersion" | "kind" | "metadata" | "status"));
+    content.chain(metadata.as_object().is_some_and(|members| !members.is_empty()).then_some(("metadata", metadata)))
 }
 
 /// The object as it was when its input over `fields` was `old`, as far as that input tells.
@@ -68,14 +87,14 @@ pub(crate) fn check_watchable(field: &FieldPath) -> Result<(), String> {
     Ok(())
 }
 
-fn authored_metadata(metadata: &Value, with_owners: bool) -> Map<String, Value> {
-    let mut annotations = metadata["annotations"].as_object().cloned().unwrap_or_default();
-    annotations.retain(|key, _| !is_bookkeeping(key, &metadata["annotations"]));
+fn authored_metadata(metadata: &Value, with_owners: bool) -> Value {
+    let annotations = metadata["annotations"].as_object().into_iter().flatten();
+    let annotations = annotations.filter(|(key, _)| !is_bookkeeping(key, &metadata["annotations"]));
+    let annotations: Value = annotations.map(|(key, value)| (key, value.clone())).collect();
     let owners = if with_owners { metadata["ownerReferences"].clone() } else { Value::Null };
-    [("labels", metadata["labels"].clone()), ("annotations", annotations.into()), ("ownerReferences", owners)]
+    [("labels", metadata["labels"].clone()), ("annotations", annotations), ("ownerReferences", owners)]
         .into_iter()
         .filter(|(_, value)| !value.is_null() && value.as_object().is_none_or(|members| !members.is_empty()))
-        .map(|(key, value)| (key.to_owned(), value))
         .collect()
 }
 
@@ -113,6 +132,17 @@ mod tests {
             input_of(&object(), &[]),
             json!({"spec": {"a": 1, "b": 2}, "metadata": {"annotations": {"mine": "1"}}})
         );
+    }
+
+    #[test]
+    fn the_shortcuts_agree_with_the_input() {
+        let mut relabelled = object();
+        relabelled["metadata"]["labels"]["a"] = "b".into();
+        for fields in [paths(&[]), paths(&["spec.a"]), paths(&["metadata.labels"])] {
+            let inputs = [object(), relabelled.clone()].map(|object| input_of(&object, &fields));
+            assert_eq!(input_digest("u", &relabelled, &fields), Digest::of_value("u", &inputs[1]));
+            assert_eq!(is_same_input(&object(), &relabelled, &fields), inputs[0] == inputs[1]);
+        }
     }
 
     #[test]

@@ -163,6 +163,14 @@ impl Subscription {
             && self.fields.iter().all(|test| test.accepts(&fields.get(&test.path)))
     }
 
+    /// Whether a change of status alone leaves it nothing to do on an object that it still matches.
+    pub(crate) fn ignores_status(&self) -> bool {
+        !self.has_late_filters()
+            && self.handler.as_ref().is_none_or(|handler| {
+                !handler.has(Cause::Index) && handler.fields.iter().all(|field| field.keys()[0] != "status")
+            })
+    }
+
     pub(crate) fn triggers(&self, cause: Cause) -> bool {
         self.handler.as_ref().is_some_and(|handler| handler.has(cause))
     }

@@ -6,7 +6,7 @@ use super::{Pass, line};
 use crate::call::output::{Edits, Failure, Output};
 use crate::call::{Call, Circumstances};
 use crate::data::digest::Digest;
-use crate::data::input::input_of;
+use crate::data::input::{input_digest, input_of};
 use crate::data::object::Object;
 use crate::declare::handler::{Cause, Handler};
 use crate::declare::retry::{Failed, Severity};
@@ -221,10 +221,10 @@ impl Pass<'_> {
         }
         // The entry moves to the input as the handler left it, so that its own patch does not wake it.
         let left = self.add_edits(task.handler, task.cause, &output.edits, seen, Some(undo));
-        let input = input_of(&left, &task.handler.fields);
+        let input = input_digest(&self.job.key.uid, &left, &task.handler.fields);
         if let Some(failure) = output.failure.as_ref().filter(|failure| failure.severity != Severity::Ignored) {
             if !task.cause.is_read_only() {
-                entry.pending.iter_mut().for_each(|pending| pending.input = self.digest_of(&input));
+                entry.pending.iter_mut().for_each(|pending| pending.input = input);
             }
             self.fail(task, entry, failure, Some(output.duration));
             return false;
@@ -237,9 +237,9 @@ impl Pass<'_> {
         entry.created |= matches!(task.cause, Cause::Create | Cause::Resume | Cause::Daemon);
         match task.cause {
             Cause::Create | Cause::Update if task.handler.has(Cause::Update) => {
-                self.set_finished(&mut entry, task.handler, input)
+                self.set_finished(&mut entry, task.handler, input_of(&left, &task.handler.fields))
             }
-            Cause::Reconcile => entry.finished = Some(Input { digest: self.digest_of(&input), ..Input::default() }),
+            Cause::Reconcile => entry.finished = Some(Input { digest: input, ..Input::default() }),
             Cause::Index | Cause::Predicate => {
                 entry.finished = Some(Input { digest: attempted, ..Input::default() });
                 entry.created = output.accepted;

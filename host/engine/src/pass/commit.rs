@@ -8,7 +8,7 @@ use super::attempt::Task;
 use super::patch::Part;
 use super::progress::{Setback, Unsent};
 use super::{Pass, line};
-use crate::data::input::input_of;
+use crate::data::input::{input_of, is_same_input};
 use crate::data::json::merge_patch;
 use crate::data::object::Object;
 use crate::declare::retry::Severity;
@@ -20,7 +20,7 @@ use crate::state::tracked::Presence;
 use crate::stored::footprint::{FootprintEdit, Place};
 use crate::stored::record::Record;
 use crate::time::{Backoff, later};
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -151,10 +151,12 @@ impl Pass<'_> {
         if authors.is_empty() && !has_bookkeeping {
             return None;
         }
-        let mut target = (*self.stored).clone();
+        let status = (part == Part::Status).then(|| json!({"status": self.stored["status"]}));
+        let before = status.as_ref().unwrap_or(&self.stored);
+        let mut target = before.clone();
         authors.iter().for_each(|&n| unsent[n].patch.apply(part, &mut target));
         let record = has_bookkeeping.then(|| self.write_bookkeeping(&mut target)).flatten();
-        Some(Write { patch: merge_patch(&self.stored, &target), part, authors, has_bookkeeping, record })
+        Some(Write { patch: merge_patch(before, &target), part, authors, has_bookkeeping, record })
     }
 
     async fn send_write(&mut self, write: &Write) -> Result<Arc<Object>, ApiError> {
@@ -181,7 +183,9 @@ impl Pass<'_> {
     }
 
     async fn send_unchecked(&mut self, request: Request) -> Result<Option<Arc<Object>>, ApiError> {
-        let writer = Writer { plugin: &self.job.version.name, key: &self.job.key };
+        let needs_no_pass =
+            request.subresource.is_some() && self.job.matched.iter().all(|route| route.subscription.ignores_status());
+        let writer = Writer { plugin: &self.job.version.name, key: &self.job.key, needs_no_pass };
         let (response, object) = self
             .engine
             .write(request, Origin { writer, causes: &self.finish.causes, priority: self.job.priority })
@@ -215,11 +219,20 @@ impl Pass<'_> {
         write.record.into_iter().for_each(|record| self.ledger.mark_written(record));
         let predicted = self.draft.clone();
         self.take(object)?;
+        let is_essence_altered = !is_same_input(&predicted, &self.draft, &[]);
+        if is_essence_altered {
+            self.wake_after(Duration::ZERO);
+        }
         for n in write.authors {
             let Unsent { handler, undo: Some(undo), .. } = &self.finish.progress.unsent[n] else { continue };
             let (handler, slot) = (handler.clone(), undo.slot.clone());
+            let is_altered = if handler.fields.is_empty() {
+                is_essence_altered
+            } else {
+                !is_same_input(&predicted, &self.draft, &handler.fields)
+            };
+            let Some(mut entry) = self.entry(&slot).filter(|_| is_altered).cloned() else { continue };
             let (expected, actual) = (input_of(&predicted, &handler.fields), input_of(&self.draft, &handler.fields));
-            let Some(mut entry) = self.entry(&slot).filter(|_| expected != actual).cloned() else { continue };
             let (from, to) = (self.digest_of(&expected), self.digest_of(&actual));
             let digests = entry
                 .finished

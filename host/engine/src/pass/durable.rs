@@ -31,8 +31,14 @@ impl Pass<'_> {
                 self.ledger.record.entries.get(&id).filter(|entry| entry.created || !handler.has(Cause::Create));
             let Some(mut entry) = entry.cloned() else { continue };
             self.rebase(&mut entry, &handler);
+            let digest = self.digest(&handler);
+            let is_known = entry.finished.as_ref().is_some_and(|input| input.digest == digest)
+                && self.ledger.record.inputs.contains_key(&digest);
+            if is_known && entry.pending.is_none() {
+                self.ledger.record.entries.insert(id, entry);
+                continue;
+            }
             let new = input_of(&self.draft, &handler.fields);
-            let digest = self.digest_of(&new);
             let finished = entry.finished.as_ref().map(|finished| finished.digest);
             let old = finished.and_then(|digest| self.ledger.record.inputs.get(&digest));
             // An update that has failed may be half done, so it stays due even if the edit is reverted.

@@ -20,7 +20,7 @@ mod upkeep;
 
 use crate::data::catalog::View;
 use crate::data::digest::Digest;
-use crate::data::input::input_of;
+use crate::data::input::input_digest;
 use crate::data::object::Object;
 use crate::data::redactor::Redactor;
 use crate::declare::handler::{Cause, Handler};
@@ -301,6 +301,6 @@ impl Pass<'_> {
 
     /// The digest of the handler's input as it would see it now.
     fn digest(&self, handler: &Handler) -> Digest {
-        self.digest_of(&input_of(&self.draft, &handler.fields))
+        input_digest(&self.job.key.uid, &self.draft, &handler.fields)
     }
 }

@@ -32,6 +32,10 @@ impl Patch {
             return None;
         }
         let generation = &seen["metadata"]["generation"];
+        // Only the parts that the edits can reach are copied and compared.
+        let is_reached = |key: &str| key == "status" || edits.patches.iter().any(|patch| patch.get(key).is_some());
+        let members = seen.as_object().into_iter().flatten().filter(|(key, _)| is_reached(key));
+        let seen: &Value = &members.map(|(key, value)| (key, value.clone())).collect();
         let mut after = seen.clone();
         edits.patches.iter().for_each(|patch| merge(&mut after, patch));
         if edits.observe_generation {

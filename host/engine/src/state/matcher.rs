@@ -7,6 +7,7 @@ use crate::data::catalog::{Resource, View};
 use crate::data::namespaces::NamespaceSet;
 use crate::data::object::{Object, Reference};
 use crate::data::path::FieldReader;
+use crate::declare::handler::Cause;
 use crate::declare::subscription::{Subscription, SubscriptionId};
 use crate::outside::WatchId;
 use crate::stored::reserved::is_reserved;
@@ -70,10 +71,12 @@ pub(crate) struct Matcher {
     shelves: HashMap<u64, Vec<Arc<Route>>>,
     filed: BTreeMap<Arc<str>, BTreeMap<SubscriptionId, Vec<u64>>>,
     hasher: RandomState,
+    event_routes: usize,
 }
 
 impl Matcher {
     pub(crate) fn add(&mut self, route: &Arc<Route>) {
+        self.event_routes += usize::from(route.subscription.triggers(Cause::Event));
         let by_label = route.subscription.labels.required_labels().map(|(key, values)| match values {
             [] => vec![Trait::Label(key, None)],
             values => values.iter().map(|value| Trait::Label(key, Some(value))).collect(),
@@ -95,7 +98,9 @@ impl Matcher {
 
     pub(crate) fn remove(&mut self, route: &Arc<Route>) {
         let Some(filed) = self.filed.get_mut(&route.plugin) else { return };
-        for shelf in filed.remove(&route.subscription.id).into_iter().flatten() {
+        let Some(shelves) = filed.remove(&route.subscription.id) else { return };
+        self.event_routes -= usize::from(route.subscription.triggers(Cause::Event));
+        for shelf in shelves {
             let routes = self.shelves.entry(shelf).or_default();
             routes.retain(|other| !Arc::ptr_eq(other, route));
             if routes.is_empty() {
@@ -109,6 +114,10 @@ impl Matcher {
 
     pub(crate) fn plugins(&self) -> impl Iterator<Item = &Arc<str>> {
         self.filed.keys()
+    }
+
+    pub(crate) fn has_event_routes(&self) -> bool {
+        self.event_routes > 0
     }
 
     pub(crate) fn serves(&self, plugin: &str) -> bool {

@@ -22,6 +22,8 @@ const EVENT_BUFFER: usize = 4096;
 pub(crate) struct Writer<'a> {
     pub(crate) plugin: &'a str,
     pub(crate) key: &'a TrackKey,
+    /// Whether it is a pass's write of its own object's status, which none of its handlers follows.
+    pub(crate) needs_no_pass: bool,
 }
 
 impl State {
@@ -45,7 +47,9 @@ impl State {
             WatchEvent::Failed(error) => self.set_failure(id, Some(error)),
         }
         outcome.changes.iter().for_each(|change| self.apply_change(&view, change, priority, None));
-        for (kind, object) in outcome.events {
+        let has_listeners =
+            self.cache.collections.get(&view).is_some_and(|collection| collection.matcher.has_event_routes());
+        for (kind, object) in outcome.events.into_iter().filter(|_| has_listeners) {
             let routes = self.cache.collections.get(&view).map(|collection| collection.matcher.matching(&object));
             for route in
                 routes.iter().flatten().filter(|r| r.subscription.triggers(Cause::Event) && r.watches.contains(&id))
@@ -111,7 +115,20 @@ impl State {
         if let Some(matcher) = self.cache.collections.get(view).map(|collection| &collection.matcher) {
             let routes = if matches!(change, Change::Dropped(_)) { Vec::new() } else { matcher.matching(object) };
             for name in matcher.plugins().cloned().collect::<Vec<_>>() {
-                let routes = routes.iter().filter(|route| route.plugin == name).cloned().collect();
+                let routes: Vec<_> = routes.iter().filter(|route| route.plugin == name).cloned().collect();
+                let writer = writer.filter(|writer| {
+                    writer.needs_no_pass
+                        && *writer.plugin == *name
+                        && writer.key.view == *view
+                        && writer.key.uid == object.uid
+                });
+                if let Some(tracked) = writer
+                    .and_then(|writer| self.plugins.get_mut(&name)?.tracked.get_mut(writer.key))
+                    .filter(|tracked| tracked.has_routes(&routes))
+                {
+                    tracked.object = object.clone();
+                    continue;
+                }
                 self.track(&name, view, object, presence, routes, priority, object.revision());
             }
         }

@@ -78,11 +78,7 @@ impl State {
             let mut routes = collection.matcher.matching(object);
             routes.retain(|route| route.plugin == *name);
             let is_affected = match plugin.tracked.get(&TrackKey::new(view, object)) {
-                Some(tracked) => {
-                    let is_same = tracked.matched.len() == routes.len()
-                        && tracked.matched.iter().zip(&routes).all(|(a, b)| Arc::ptr_eq(a, b));
-                    !is_same || is_served != (tracked.presence == Presence::Watched)
-                }
+                Some(tracked) => !tracked.has_routes(&routes) || is_served != (tracked.presence == Presence::Watched),
                 None => !routes.is_empty() || (is_served && object.is_marked_by(name)),
             };
             affected.extend(is_affected.then(|| (object.clone(), routes)));

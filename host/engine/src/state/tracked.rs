@@ -118,6 +118,10 @@ impl Tracked {
         }
     }
 
+    pub(super) fn has_routes(&self, routes: &[Arc<Route>]) -> bool {
+        self.matched.len() == routes.len() && self.matched.iter().zip(routes).all(|(a, b)| Arc::ptr_eq(a, b))
+    }
+
     pub(crate) fn is_matched_by(&self, id: &SubscriptionId) -> bool {
         self.matched.iter().any(|route| route.subscription.id == *id)
     }
