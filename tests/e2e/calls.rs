@@ -122,7 +122,7 @@ fn a_write_never_lands_on_a_namesake() {
 #[test]
 fn a_call_that_panics_spins_hangs_or_hoards_costs_one_attempt_and_no_other_object() {
     let faults = [
-        ("panic", json!(["panic", "boom"]), "it panicked at tests/puppet/src/script.rs:"),
+        ("panic", json!(["panic", "boom"]), "it panicked at tests/puppet/src/mischief.rs:"),
         ("spin", json!(["spin"]), "raise limits.cpuTime"),
         ("hang", json!(["hang", 600_000]), "raise limits.wallTime"),
         ("hoard", json!(["allocate", 64 << 20]), "raise limits.memory"),

@@ -122,8 +122,8 @@ fn subscriptions_and_index_rows_past_their_limits_are_refused() {
     let t = limited(json!({"subscriptions": 5, "storedState": "1Mi", "concurrentCalls": 1}), handlers);
     create_things(&t, 3);
     t.await_line("at its limit of 5 subscriptions");
-    let refused = t.await_line("indexes are full at 1 MiB")["object"].as_str().unwrap().to_owned();
-    assert!(refused.ends_with("thing-2"), "{refused}");
+    let refused = each(&t.await_lines("indexes are full at 1 MiB", 2), "/object");
+    assert_eq!(refused[0], refused[1], "two objects fit, and the third is tried again");
 }
 
 #[test]

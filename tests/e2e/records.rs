@@ -42,7 +42,7 @@ fn a_secrets_data_reaches_no_annotation_event_or_log() {
         ["if", "$/cause", "update", [["permanent", "$/old"]], [["if", "$/attempt", 1, [["panic", "$/object/data"]]]]],
     ]);
     let handler = json!({"id": "h", "on": ["create", "update"], "resource": "secrets", "do": leaks});
-    let grants = json!([{"apiGroups": [""], "resources": ["secrets"], "verbs": ["get", "list", "watch", "patch"]}]);
+    let grants = [grant(&["secrets"], &["get", "list", "watch", "patch"]), grant(&["events"], &["create"])];
     t.load_puppet("puppet", json!({"grants": grants, "config": {"handlers": handler}}));
     t.start();
     t.create("secrets", "s", json!({"stringData": {"key": "first-marker"}}));
