@@ -10,7 +10,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout};
 
 const NARROWEST: u32 = 2;
-const WIDEST: u32 = 256;
+const ROUNDS_PER_PROBE: u64 = 16;
 const FEWEST_SAMPLES: u32 = 8;
 /// Each request in flight takes a connection, which then stays in the pool.
 const CROWD: usize = 24;
@@ -33,6 +33,9 @@ struct Window {
     slots: u32,
     /// The mean time of a write when the window was last at its narrowest.
     baseline: Duration,
+    /// The width to go on with after a round at the narrowest.
+    after_probe: u32,
+    round: u64,
     total: Duration,
     samples: u32,
 }
@@ -43,22 +46,27 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Window {
     fn new() -> Self {
-        Self { width: NARROWEST, slots: NARROWEST, ..Self::default() }
+        Self { width: NARROWEST, slots: NARROWEST, after_probe: NARROWEST + 1, ..Self::default() }
     }
 
+    /// Takes in the time of a write that began in this round.
     fn note(&mut self, time: Duration) {
         (self.total, self.samples) = (self.total + time, self.samples + 1);
         if self.samples < FEWEST_SAMPLES.max(2 * self.width) {
             return;
         }
         let mean = std::mem::take(&mut self.total) / std::mem::take(&mut self.samples);
+        self.round += 1;
         if self.width == NARROWEST {
-            self.baseline = mean;
-        }
-        if mean <= self.baseline.mul_f64(1.25) {
-            self.width = (self.width * 3 / 2).min(WIDEST);
-        } else if mean > self.baseline.mul_f64(1.5) {
+            (self.baseline, self.width) = (mean, std::mem::replace(&mut self.after_probe, NARROWEST + 1));
+        } else if mean <= self.baseline.mul_f64(1.2) {
+            self.width = (self.width * 3 / 2).min(CROWD as u32);
+        } else if mean > self.baseline.mul_f64(1.4) {
             self.width = (self.width * 2 / 3).max(NARROWEST);
+        }
+        // A baseline from a moment when the server was busy with something else would never be corrected.
+        if self.round.is_multiple_of(ROUNDS_PER_PROBE) && self.width > NARROWEST {
+            self.after_probe = std::mem::replace(&mut self.width, NARROWEST);
         }
     }
 }
@@ -79,9 +87,12 @@ impl Pacer {
             || Arc::new(Lane { slots: Semaphore::new(NARROWEST as usize), window: Mutex::new(Window::new()) });
         let lane = lock(&self.lanes).entry(resource).or_insert_with(new_lane).clone();
         let (slot, _place, began) = (lane.slots.acquire().await, self.join_crowd().await, Instant::now());
+        let round = lock(&lane.window).round;
         let result = write.await;
         let mut window = lock(&lane.window);
-        window.note(began.elapsed());
+        if window.round == round {
+            window.note(began.elapsed());
+        }
         if window.slots > window.width {
             window.slots -= 1;
             slot.into_iter().for_each(|slot| slot.forget());
@@ -107,13 +118,14 @@ mod tests {
     #[test]
     fn a_saturated_server_gets_few_writes_at_once_and_a_distant_one_many() {
         assert_eq!(settled(&mut Window::new(), |width| 3 * width), 3);
-        assert_eq!(settled(&mut Window::new(), |_| 80), WIDEST);
+        assert_eq!(settled(&mut Window::new(), |_| 80), CROWD as u32);
     }
 
     #[test]
-    fn a_server_that_has_become_slower_for_good_is_not_taken_for_saturated() {
+    fn the_window_follows_a_server_that_becomes_slower_or_quicker() {
         let mut window = Window::new();
         settled(&mut window, |_| 5);
-        assert_eq!(settled(&mut window, |_| 80), WIDEST);
+        assert_eq!(settled(&mut window, |_| 80), CROWD as u32);
+        assert_eq!(settled(&mut window, |width| width), 3);
     }
 }

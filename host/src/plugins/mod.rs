@@ -25,9 +25,14 @@ use slot::Slot;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
-use tokio::sync::watch;
+use std::time::Duration;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::{JoinError, JoinSet};
 use tokio_util::task::TaskTracker;
+
+const LOADS_AT_ONCE: usize = 4;
+/// A load that takes longer is compiling or waiting, and holds up no other.
+const LONGEST_TURN: Duration = Duration::from_millis(40);
 
 /// What the host holds every plugin's settings against.
 pub(crate) struct Premises {
@@ -50,6 +55,8 @@ pub(crate) struct Plugins {
     seats: Seats,
     /// How many slots are between reading a file and knowing what becomes of it.
     loading: watch::Sender<usize>,
+    /// Paces the loads at a start, each of which has its files in memory.
+    loads: Semaphore,
     /// The versions that are finishing their calls, and their `cleanup`.
     departures: TaskTracker,
 }
@@ -83,6 +90,7 @@ impl Plugins {
             listing,
             seats,
             loading,
+            loads: Semaphore::new(LOADS_AT_ONCE),
             departures,
         })
     }
@@ -90,6 +98,16 @@ impl Plugins {
     fn begin_loading(&self) -> Loading {
         self.loading.send_modify(|count| *count += 1);
         Loading(self.loading.clone())
+    }
+
+    async fn in_turn<T>(&self, load: impl Future<Output = T>) -> T {
+        let (turn, mut load) = (self.loads.acquire().await, std::pin::pin!(load));
+        let quick = tokio::time::timeout(LONGEST_TURN, &mut load).await;
+        drop(turn);
+        match quick {
+            Ok(result) => result,
+            Err(_) => load.await,
+        }
     }
 
     async fn loads_settled(&self) {

@@ -93,12 +93,13 @@ impl Slot {
             {
                 return;
             }
-            let source = read(wasm, &files.yaml).await;
-            let build = source.as_ref().ok().map(|source| source.build.clone());
-            let result = match source {
-                Ok(source) => self.load(&source, files).await.map(|()| source),
-                Err(failure) => Err(failure),
+            let (plugins, mut build) = (self.plugins.clone(), None);
+            let load = async {
+                let source = read(wasm, &files.yaml).await?;
+                build = Some(source.build.clone());
+                self.load(&source, files).await.map(|()| source)
             };
+            let result = plugins.in_turn(load).await;
             let failure = match result {
                 Ok(source) => {
                     (self.reported, failures) = (None, 0);

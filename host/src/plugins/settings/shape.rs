@@ -177,7 +177,7 @@ impl<'de> Deserialize<'de> for VariableValue {
 
 impl Settings {
     pub(in crate::plugins) fn parse(text: &str) -> Result<Self, String> {
-        use serde_saphyr::Error::{SerdeUnknownField, SerdeUnknownVariant};
+        use serde_saphyr::Error::{NullIntoString, SerdeUnknownField, SerdeUnknownVariant};
 
         // A snippet could show a password from the config. `no` and `on` are strings, as in YAML 1.2.
         let options = serde_saphyr::options! { with_snippet: false, strict_booleans: true };
@@ -187,7 +187,11 @@ impl Settings {
             | SerdeUnknownVariant { variant: written, expected, .. } => {
                 format!("{error}{}", scalars::suggestion(written, expected))
             }
-            _ => error.to_string(),
+            NullIntoString { .. } => format!("{error}; give that key a value"),
+            _ => match text.lines().position(|line| line.contains('\u{a0}')) {
+                Some(line) => format!("{error}; line {} has a non-breaking space, which is no space in YAML", line + 1),
+                None => error.to_string(),
+            },
         })
     }
 }
