@@ -71,7 +71,7 @@ fn a_large_set_is_filtered_on_the_server_or_else_relisted_without_a_second_copy(
         t.proxy
             .requests("WATCH", "configmaps")
             .into_iter()
-            .filter(|watch| !watch.path.contains("labelSelector"))
+            .filter(|watch| watch.path.contains("Bookmarks") && !watch.path.contains("labelSelector"))
             .count()
     };
     until_eq(unfiltered, 1);

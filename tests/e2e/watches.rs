@@ -159,3 +159,20 @@ fn a_resource_that_is_absent_is_awaited_quietly_through_installs_edits_and_remov
     t.expect(&gadgets, "again", "/status/n", 3);
     assert_eq!(t.errors(), [""; 0]);
 }
+
+#[test]
+fn an_edit_during_a_long_list_does_not_wait_for_its_end() {
+    let mut t = Test::new();
+    (0..110).for_each(|n| _ = t.create("widgets", &format!("w{n:03}"), spec(json!({"n": 0}))));
+    t.proxy.spoil(|request| request.path.contains("continue=").then_some(Fault::Hang));
+    t.load_example("echo", "echo");
+    t.start();
+    t.expect("widgets", "w000", "/status/echo", 0);
+    t.patch("widgets", "w109", spec(json!({"n": 1})));
+    t.expect("widgets", "w109", "/status/echo", 1);
+
+    t.delete("widgets", "w109");
+    t.proxy.mend();
+    t.proxy.cut();
+    t.expect("widgets", "w108", "/status/echo", 0);
+}

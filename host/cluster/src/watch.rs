@@ -4,6 +4,8 @@
 //! sink works out what a finished list no longer has.
 
 use crate::client::{Client, DEADLINE, status_error, to_http, unreachable};
+use futures::FutureExt;
+use futures::future::pending;
 use http_body_util::BodyExt;
 use kopje_engine::{ApiError, Backoff, Object, Request, Verb, WatchEvent, WatchKey, WatchLine};
 use serde::Deserialize;
@@ -24,6 +26,7 @@ const SHORTEST_STREAM: Duration = Duration::from_secs(1);
 const PAGE_BYTES: usize = 4 * 1024 * 1024;
 const FIRST_PAGE: usize = 100;
 const LARGEST_PAGE: usize = 500;
+const LONG_LIST: Duration = Duration::from_millis(250);
 const LONGEST_EVENT: usize = 64 * 1024 * 1024;
 
 /// Where a watch's events go.
@@ -92,26 +95,59 @@ impl Watcher<'_> {
 
     async fn list(&mut self) -> Result<(), ApiError> {
         self.sink.observe(WatchEvent::ListStarted);
-        let (mut limit, mut token) = (FIRST_PAGE, None);
-        let version = loop {
-            let query = [("limit", limit.to_string())].into_iter().chain(token.map(|token| ("continue", token)));
-            let place = self.client.pacer.join_crowd().await;
-            let response = self.client.send(&self.request(query)).await?;
-            drop(place);
-            let page = response.page()?;
-            let objects: Vec<Object> = page.items.iter().flatten().filter_map(|item| self.decode(item)).collect();
-            limit = (PAGE_BYTES * objects.len().max(1) / response.body.len()).clamp(10, LARGEST_PAGE);
-            self.sink.observe(WatchEvent::Listed(objects, page.metadata.resource_version.clone()));
-            if page.metadata.next.is_empty() {
-                break page.metadata.resource_version;
+        let (mut limit, mut next) = (FIRST_PAGE, String::new());
+        let version = self.list_page(&mut limit, &mut next).await?;
+        let rest = async {
+            while !next.is_empty() {
+                self.list_page(&mut limit, &mut next).await?;
             }
-            token = Some(page.metadata.next);
+            Ok::<_, ApiError>(())
         };
+        tokio::select! {
+            listed = rest => listed?,
+            () = self.foresee(&version).then(|_| pending()) => {}
+        }
         for missing in self.sink.observe(WatchEvent::ListFinished) {
             self.report_absence(missing).await?;
         }
         self.position = Some(version);
         Ok(())
+    }
+
+    /// Returns the list's version, and leaves the size and the token of the next page.
+    async fn list_page(&self, limit: &mut usize, next: &mut String) -> Result<String, ApiError> {
+        let token = (!next.is_empty()).then(|| ("continue", next.clone()));
+        let place = self.client.pacer.join_crowd().await;
+        let response = self.client.send(&self.request([("limit", limit.to_string())].into_iter().chain(token))).await?;
+        drop(place);
+        let page = response.page()?;
+        let objects: Vec<Object> = page.items.iter().flatten().filter_map(|item| self.decode(item)).collect();
+        (*limit, *next) =
+            ((PAGE_BYTES * objects.len().max(1) / response.body.len()).clamp(10, LARGEST_PAGE), page.metadata.next);
+        self.sink.observe(WatchEvent::Listed(objects, page.metadata.resource_version.clone()));
+        Ok(page.metadata.resource_version)
+    }
+
+    /// Shows the changes that come while a long list is read, so that they need not wait for its end.
+    /// Nothing depends on that, so it simply ends at any trouble.
+    async fn foresee(&self, version: &str) -> Option<()> {
+        // Under a selector, the cache holds an object only for as long as the watch itself has shown it.
+        self.key.labels.is_empty().then_some(())?;
+        sleep(LONG_LIST).await;
+        let request = to_http(&self.request([("watch", "true".into()), ("resourceVersion", version.into())])).ok()?;
+        let (mut body, mut buffer) = (self.client.open(request).await.ok()?.into_body(), Vec::new());
+        while buffer.len() <= LONGEST_EVENT {
+            for piece in body.frame().await?.ok()?.into_data().ok()?.split_inclusive(|byte| *byte == b'\n') {
+                buffer.extend_from_slice(piece);
+                if piece.ends_with(b"\n")
+                    && let Some(WatchLine::Changed(object)) =
+                        WatchLine::parse(str::from_utf8(&std::mem::take(&mut buffer)).ok()?, &self.key.view)
+                {
+                    self.sink.observe(WatchEvent::Foreseen(Arc::new(object)));
+                }
+            }
+        }
+        None
     }
 
     fn decode(&self, json: &RawValue) -> Option<Object> {

@@ -94,6 +94,8 @@ pub enum WatchEvent {
     ListStarted,
     /// A page of that list, with the list's resource version.
     Listed(Vec<Object>, String),
+    /// An object has changed since the list began. The stream that follows the list shows that again.
+    Foreseen(Arc<Object>),
     /// The list is whole: what it did not hold is gone.
     ListFinished,
     /// The stream is open.

@@ -66,7 +66,7 @@ fn template(bench: &Bench) -> Result<String> {
     let status = json!({"status": {"phase": "Running", "podIP": "10.0.0.1", "conditions": conditions}});
     let mut pod = bench.api.send("PATCH", &format!("{path}/template/status"), Some(&status))?.ok()?;
     for (key, value) in
-        [("name", "pod-NUMBER"), ("uid", "00000000-0000-0000-0000-00000000NUMBER"), ("resourceVersion", "REVISION")]
+        [("name", "pod-NUMBER"), ("uid", "NUMBER0000-0000-4000-8000-000000000000"), ("resourceVersion", "REVISION")]
     {
         pod["metadata"][key] = value.into();
     }

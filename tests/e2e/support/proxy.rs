@@ -14,6 +14,8 @@ pub(crate) enum Fault {
     Reject(u16),
     /// It is carried out, but the connection closes before the answer.
     LoseResponse,
+    /// It is neither carried out nor answered.
+    Hang,
 }
 
 #[derive(Clone, Debug)]
@@ -172,6 +174,9 @@ impl Proxy {
             state.requests.push(request);
             state.requests.len() - 1
         };
+        if matches!(fault, Some(Fault::Hang)) {
+            return reader.read_exact(&mut [0]);
+        }
         if let Some(Fault::Reject(code)) = fault {
             let wait = if code == 429 { "Retry-After: 1\r\n" } else { "" };
             return client.write_all(format!("HTTP/1.1 {code} No\r\n{wait}Content-Length: 3\r\n\r\nno\n").as_bytes());

@@ -293,13 +293,18 @@ impl Cache {
 
     /// Takes in an object from the response to a request, ahead of the watch.
     pub(crate) fn overlay(&mut self, view: &View, object: &Arc<Object>) -> Vec<Change> {
+        self.put_ahead(view, object, self.complete(view, object.namespace()).is_some())
+    }
+
+    /// `may_add` if a watch is sure to show the object later, and so also its deletion.
+    pub(crate) fn put_ahead(&mut self, view: &View, object: &Arc<Object>, may_add: bool) -> Vec<Change> {
         let is_news = match self.get(view, &object.key) {
             // The write that removes the last finalizer changes the object and not its version.
             Some(cached) => {
                 object.is_newer_than(cached)
                     || (object.deleting && !cached.is_newer_than(object) && cached.json() != object.json())
             }
-            None => self.complete(view, object.namespace()).is_some() && !self.has_passed(view, object, None),
+            None => may_add && !self.has_passed(view, object, None),
         };
         let mut changes = Vec::new();
         if let Some(collection) = self.collections.get_mut(view).filter(|_| is_news) {

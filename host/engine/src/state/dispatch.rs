@@ -67,7 +67,7 @@ impl State {
             load: plugin.load,
             epoch: plugin.epoch,
             serial,
-            key: TrackKey { uid: key.uid.clone(), view: self.catalog.refresh(&key.view) },
+            key: TrackKey::of(key.uid.clone(), self.catalog.refresh(&key.view)),
             priority,
             object: tracked.object.clone(),
             presence,

@@ -30,11 +30,13 @@ impl State {
     pub(crate) fn observe(&mut self, id: WatchId, event: WatchEvent) -> Vec<Arc<Object>> {
         let Some(watch) = self.cache.watches.get(&id) else { return Vec::new() };
         let view = watch.key.view.clone();
-        let priority = if watch.synced { Priority::Fresh } else { Priority::Backlog };
+        let priority =
+            if watch.synced || matches!(event, WatchEvent::Foreseen(_)) { Priority::Fresh } else { Priority::Backlog };
         let (mut outcome, mut unverified) = (Outcome::default(), Vec::new());
         match event {
             WatchEvent::ListStarted => self.cache.start_list(id),
             WatchEvent::Listed(objects, version) => self.cache.show_page(id, objects, &version, &mut outcome),
+            WatchEvent::Foreseen(object) => outcome.changes = self.cache.put_ahead(&view, &object, true),
             WatchEvent::ListFinished => {
                 unverified = self.cache.finish_list(id, &mut outcome);
                 self.watches_changed = true;

@@ -21,19 +21,25 @@ pub(crate) const PLUGIN_UID: &str = "plugin";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct TrackKey {
+    /// The first bytes of the UID, which decide most comparisons without a look at the rest.
+    prefix: u64,
     pub(crate) uid: Uid,
     pub(crate) view: View,
 }
 
 impl TrackKey {
     pub(crate) fn new(view: &View, object: &Object) -> Self {
-        Self { uid: object.uid.clone(), view: view.clone() }
+        Self::of(object.uid.clone(), view.clone())
+    }
+
+    pub(crate) fn of(uid: Uid, view: View) -> Self {
+        Self { prefix: uid.as_bytes().first_chunk().map_or(0, |bytes| u64::from_be_bytes(*bytes)), uid, view }
     }
 
     /// Sorts before every other key with this UID.
     pub(crate) fn first_of(uid: &str) -> Self {
         static NO_RESOURCE: std::sync::LazyLock<Arc<Resource>> = std::sync::LazyLock::new(Arc::default);
-        Self { uid: uid.into(), view: View::whole(NO_RESOURCE.clone()) }
+        Self::of(uid.into(), View::whole(NO_RESOURCE.clone()))
     }
 
     pub(crate) fn plugin() -> Self {

@@ -186,6 +186,13 @@ impl Host {
                 *progress = Progress::Listing { rest: state.server.list(plural), revision: history.len() };
                 WatchEvent::ListStarted
             }
+            Progress::Listing { revision, .. } if self.random.bool() && history.len() > *revision => {
+                let later = &history[self.random.usize(*revision..history.len())];
+                if later.plural != *plural || later.is_deletion {
+                    return;
+                }
+                WatchEvent::Foreseen(Arc::new(parse(&later.object)))
+            }
             Progress::Listing { rest, revision } => {
                 let page = rest.drain(..PAGE.min(rest.len())).map(|object| parse(&object)).collect();
                 let event = WatchEvent::Listed(page, revision.to_string());
