@@ -141,7 +141,7 @@ impl Engine {
     ) -> Result<(Response, Option<Arc<Object>>), ApiError> {
         let view = request.view.clone();
         let returns_object = matches!(request.subresource.as_deref(), None | Some("status"));
-        let key = ObjectKey { namespace: request.namespace.as_str().into(), name: request.name.as_str().into() };
+        let key = request.key();
         let before = self.state().cache.get(&view, &key).and_then(|object| object.revision());
         let request = Request { is_backlog: origin.priority == Priority::Backlog, ..request };
         let is_delete = request.verb == Verb::Delete;

@@ -4,6 +4,7 @@
 //! and log lines are held to the plugin's shares.
 
 use crate::declare::manifest::Version;
+use crate::declare::shares::EVENTS_PER_SECOND;
 use crate::outside::{KubernetesEvent, Level, Outside, Report};
 use crate::request::{ApiError, Request, Response};
 use crate::stored::footprint::{Footprint, FootprintEdit};
@@ -176,7 +177,9 @@ impl Outside for Gate {
         if meter.reserve(1, now).is_some() {
             self.outside.post_event(event);
         } else if meter.is_complaint_due(now) {
-            let message = "Events are dropped, since the plugin causes more than 25 a second; post fewer";
+            let message = format!(
+                "Events are dropped, since the plugin causes more than {EVENTS_PER_SECOND} a second; post fewer"
+            );
             self.outside.report(self.version.report(Level::Warn, message));
         }
     }

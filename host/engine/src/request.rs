@@ -104,6 +104,10 @@ impl Request {
         self
     }
 
+    pub(crate) fn key(&self) -> ObjectKey {
+        ObjectKey { namespace: self.namespace.as_str().into(), name: self.name.as_str().into() }
+    }
+
     pub(crate) fn resource(&self) -> &Arc<Resource> {
         &self.view.resource
     }

@@ -3,7 +3,7 @@
 use super::Call;
 use super::output::parse_payload;
 use crate::data::catalog::{Resource, View};
-use crate::data::object::{Object, ObjectKey};
+use crate::data::object::Object;
 use crate::data::resource_name::ResourceName;
 use crate::data::selector::Selector;
 use crate::declare::handler::Cause;
@@ -236,7 +236,7 @@ impl Call {
     /// None if the cache cannot answer. The reading is noted either way, under the same lock, so
     /// that no change can fall between the two.
     fn read_cache(&self, request: &Request, labels: &Selector) -> Option<Vec<Arc<Object>>> {
-        let key = ObjectKey { namespace: request.namespace.as_str().into(), name: request.name.as_str().into() };
+        let key = request.key();
         let mut state = self.engine.state();
         if let Some(plugin) = state.plugins.get_mut(&self.version.name).filter(|_| self.cause == Cause::Reconcile) {
             let reading = Reading { key: key.clone(), labels: labels.clone() };

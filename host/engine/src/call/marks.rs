@@ -6,7 +6,7 @@
 use super::Call;
 use super::api::not_found;
 use crate::data::json::{merge, merge_patch};
-use crate::data::object::{MARK_PREFIX, Object, ObjectKey};
+use crate::data::object::{MARK_PREFIX, Object};
 use crate::request::{self, ApiError, Request, Response, Verb};
 use crate::stored::reserved::{changed_marks, keep_marks, strip_marks};
 use serde_json::{Value, json};
@@ -90,7 +90,7 @@ impl Call {
     }
 
     async fn send_pinned(&self, request: &Request, body: &Value) -> Result<(Response, Option<Arc<Object>>), ApiError> {
-        let key = ObjectKey { namespace: request.namespace.as_str().into(), name: request.name.as_str().into() };
+        let key = request.key();
         let live = request::read(self.engine.outside(), &request.view, &key).await?;
         let live = live.ok_or_else(|| not_found(&request.view, &request.name))?;
         if wanted_version(body).is_some_and(|wanted| wanted != live.resource_version()) {

@@ -9,7 +9,7 @@ use crate::data::catalog::View;
 use crate::data::digest::Digest;
 use crate::data::input::input_of;
 use crate::data::json::{differences, merge, merge_patch};
-use crate::data::object::{Object, ObjectKey, Uid};
+use crate::data::object::{Object, Uid};
 use crate::data::path::FieldPath;
 use crate::declare::handler::{Cause, Handler};
 use crate::declare::manifest::Version;
@@ -140,7 +140,7 @@ impl Call {
         {
             return Err(ApiError::bad_request("a quiet write is a merge patch of an object or its status"));
         }
-        let key = ObjectKey { namespace: request.namespace.as_str().into(), name: request.name.as_str().into() };
+        let key = request.key();
         let mut known = self.engine.state().cache.get(&request.view, &key).cloned();
         for _ in 0..MOST_CONFLICTS {
             let current = match known.take() {

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-const EVENTS_PER_SECOND: usize = 25;
+pub(crate) const EVENTS_PER_SECOND: usize = 25;
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(60);
 
 /// A plugin's limits, apart from those of a single call.

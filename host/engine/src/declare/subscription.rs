@@ -171,6 +171,10 @@ impl Subscription {
             })
     }
 
+    pub(crate) fn is_durable(&self) -> bool {
+        self.handler.as_ref().is_some_and(|handler| handler.is_durable())
+    }
+
     pub(crate) fn triggers(&self, cause: Cause) -> bool {
         self.handler.as_ref().is_some_and(|handler| handler.has(cause))
     }

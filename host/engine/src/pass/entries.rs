@@ -15,8 +15,7 @@ impl Pass<'_> {
     pub(super) fn open_entries(&mut self) {
         self.report_unusable();
         if self.ledger.is_frozen() {
-            self.matched
-                .retain(|route| route.subscription.handler.as_ref().is_none_or(|handler| !handler.is_durable()));
+            self.matched.retain(|route| !route.subscription.is_durable());
             return;
         }
         if self.job.progress.is_none() {

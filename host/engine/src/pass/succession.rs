@@ -31,8 +31,7 @@ impl Pass<'_> {
     pub(super) fn trust_predecessor(&mut self) {
         if self.is_in_doubt() && self.job.presence == Presence::Gone {
             self.ledger.record.entries.clear();
-            self.matched
-                .retain(|route| route.subscription.handler.as_ref().is_none_or(|handler| !handler.is_durable()));
+            self.matched.retain(|route| !route.subscription.is_durable());
         }
     }
 

@@ -159,20 +159,19 @@ fn target(
             "{resource} cannot be listed and watched; use a timer and requests"
         )));
     }
-    let permit = |namespace: Option<&str>| {
-        let access = Access { verb: "watch", resource: &resource, subresource: None, namespace };
-        version.policy.permits(access).map_err(SubscriptionState::Forbidden)
+    let permit = |namespace: &str| {
+        version.policy.permits(Access::new("watch", &resource, namespace)).map_err(SubscriptionState::Forbidden)
     };
     let mut namespaces = namespaces.filter(|_| resource.namespaced).cloned();
     match &mut namespaces {
         // A pattern chooses among the namespaces that are granted; having none of them is a mistake.
         Some(all) if matches!(subscription.namespaces, Namespaces::Followed { .. }) => {
             let first = all.first().cloned();
-            all.retain(|name| permit(Some(name)).is_ok());
-            first.filter(|_| all.is_empty()).map_or(Ok(()), |name| permit(Some(&name)))?;
+            all.retain(|name| permit(name).is_ok());
+            first.filter(|_| all.is_empty()).map_or(Ok(()), |name| permit(&name))?;
         }
-        Some(all) => all.iter().try_for_each(|name| permit(Some(name)))?,
-        None => permit(None)?,
+        Some(all) => all.iter().try_for_each(|name| permit(name))?,
+        None => permit("")?,
     }
     let streams = match &namespaces {
         Some(all) if !subscription.spec.cluster_watch => all.iter().cloned().collect(),
