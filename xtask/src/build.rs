@@ -40,7 +40,7 @@ pub(crate) fn plugins() -> Result<()> {
     build("")?;
     for name in &examples {
         publish(&built(name), &dir.join(format!("{name}.wasm")))?;
-        let settings = root().join(format!("plugins/{name}/{name}.yaml"));
+        let settings = root().join(format!("plugins/{name}/plugin.yaml"));
         if settings.exists() {
             publish(&settings, &dir.join(format!("{name}.yaml")))?;
         }

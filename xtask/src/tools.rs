@@ -81,11 +81,12 @@ fn install_from_conda(dir: &Path) -> Result<()> {
 /// Installing them would need root, and would start their servers.
 fn unpack_from_debian(dir: &Path) -> Result<()> {
     fs::create_dir_all(dir)?;
-    run(command("apt-get")
-        .current_dir(dir)
-        .args(["download", "--quiet"])
-        .args(DEBIAN_PACKAGES.map(|(package, _)| package)))
-    .context("run `apt-get update` first, or put docker-registry and promtool on PATH")?;
+    // Later releases give promtool a package of its own.
+    let is_packaged =
+        |name| command("apt-cache").args(["show", name]).output().is_ok_and(|shown| !shown.stdout.is_empty());
+    let packages = DEBIAN_PACKAGES.map(|(package, program)| if is_packaged(program) { program } else { package });
+    run(command("apt-get").current_dir(dir).args(["download", "--quiet"]).args(packages))
+        .context("run `apt-get update` first, or put docker-registry and promtool on PATH")?;
     for archive in fs::read_dir(dir)?.flatten().map(|entry| entry.path()).collect::<Vec<_>>() {
         run(command("dpkg").arg("--extract").arg(&archive).arg(dir))?;
     }

@@ -36,7 +36,7 @@ fn ledger_is_swapped_from_rust_to_python_to_typescript_with_no_handler_repeated(
 }
 
 #[test]
-fn exceptions_come_with_a_traceback_and_probes_metrics_and_cleanup_work() {
+fn exceptions_come_with_a_traceback_and_probes_metrics_dry_runs_and_cleanup_work() {
     for (language, frames) in
         [("python", ["Traceback", "handlers.py", "in explode"]), ("typescript", ["Error", "handlers.ts:", "explode"])]
     {
@@ -59,6 +59,13 @@ fn exceptions_come_with_a_traceback_and_probes_metrics_and_cleanup_work() {
         let path = format!("/apis/examples.kopje.dev/v2/namespaces/{}/doors?dryRun=All", t.namespace);
         until_eq(|| t.try_send("POST", &path, door.clone()).code, 403);
         assert_eq!(t.metric("plugin_tour_denials_total", &[r#"why="width""#]), Some(1.0));
+        let mut door = door;
+        (door["metadata"]["labels"], door["spec"]["widthMm"]) = (json!({"locked": "yes"}), 900.into());
+        for (path, refusal) in
+            [(&*path, "locked in a dry run"), (&path.replace("?dryRun=All", ""), "locked in earnest")]
+        {
+            until(|| t.try_send("POST", path, door.clone()).body.to_string(), |answer| answer.contains(refusal));
+        }
         t.unload("tour");
         t.await_line("cleanup at unload");
     }

@@ -190,6 +190,11 @@ def check(spec, old, warnings, cx):
         warnings.append("a wheelchair needs 800 mm")
 
 
+@kopje.on.validate(DOORS, labels={"locked": "yes"}, operations="CREATE", ignore_failures=True)
+def locked(dryrun):
+    raise kopje.AdmissionError("locked in a dry run" if dryrun else "locked in earnest")
+
+
 @kopje.on.convert("doors.examples.kopje.dev")
 def versions(spec, target_version, patch):
     if target_version == "v1":

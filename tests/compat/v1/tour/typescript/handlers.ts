@@ -134,6 +134,9 @@ export default plugin((on) => {
     if (old && old.spec.material !== spec.material) throw new DeniedError("a door's material cannot change");
     if (spec.widthMm < 800) cx.warnRequester("a wheelchair needs 800 mm");
   });
+  on.validate("locked", { ...DOORS, labels: "locked=yes", operations: ["CREATE"], failOpen: true }, (_, cx) => {
+    throw new DeniedError(cx.admission?.dryRun ? "locked in a dry run" : "locked in earnest");
+  });
   on.convert<Door>("versions", { resource: "doors.examples.kopje.dev" }, ({ spec }, cx) => {
     const v1 = () => ({ widthMm: null, size: { width: spec.widthMm } });
     cx.patch({ spec: cx.targetVersion === "v1" ? v1() : { size: null, widthMm: spec.size.width } });

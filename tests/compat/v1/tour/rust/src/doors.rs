@@ -8,6 +8,7 @@ pub(crate) fn declare(on: &mut Registry) {
     on.counter("denials_total", "Doors that were refused.").label("why");
     on.mutate("defaults", defaults).resource(DOORS);
     on.validate("check", check).resource(DOORS).operations([Operation::Create, Operation::Update]);
+    on.validate("locked", locked).resource(DOORS).labels("locked=yes").operations([Operation::Create]).fail_open();
     on.convert("versions", versions).resource("doors.examples.kopje.dev");
 }
 
@@ -35,6 +36,10 @@ fn check(door: &Value, cx: &Context) -> Result {
         cx.warn_requester("a wheelchair needs 800 mm");
     }
     Ok(())
+}
+
+fn locked(cx: &Context) -> Result {
+    Err(Error::denied(if cx.admission()?.dry_run { "locked in a dry run" } else { "locked in earnest" }))
 }
 
 fn versions(door: &Value, cx: &Context) -> Result {

@@ -15,7 +15,7 @@ pub fn declare(on: &mut Registry) {
     on.update("c", handle).old_not_in("spec", [1]).errors_permanent().errors_ignored().timeout(SECOND);
     on.timer("d", handle).sharp().cron("* * * * *").idle(SECOND).initial_delay(SECOND);
     on.daemon("e", handle).grace(SECOND);
-    on.validate("f", handle).subresource("status").fail_open();
+    on.validate("f", handle).subresource("status");
     on.event("g", handle).namespace("a-*").namespace_labels("a=b").annotation("a", "b").has_annotation("a").cel("true");
     on.subscribe("key", "g").resource("pods").cluster_watch().server_side();
     on.cache("pods").metadata_only();
