@@ -11,9 +11,15 @@ const SCRIPTED: [&str; 4] = ["plugins/echo", "plugins/ledger", "plugins/pod-poli
 const GUEST_TARGET: &str = "wasm32-wasip2";
 
 pub(crate) fn release_host() -> Result<PathBuf> {
-    step("Building kopje; the first time takes several minutes");
+    step("Building kopje for release; the first time takes a quarter of an hour on two cores");
     run(&mut cargo("build --locked --release --package kopje"))?;
     Ok(target().join("release/kopje"))
+}
+
+pub(crate) fn debug_host() -> Result<PathBuf> {
+    step("Building kopje; the first time takes several minutes");
+    run(&mut cargo("build --locked --bin kopje"))?;
+    Ok(target().join("debug/kopje"))
 }
 
 pub(crate) fn examples() -> Result<Vec<String>> {

@@ -73,7 +73,7 @@ fn run(task: Task) -> Result<()> {
         Task::Demo { keep } => {
             let binaries = kopje_control_plane::Binaries::find_or_install()?;
             build::plugins()?;
-            demo::run(&binaries, &build::release_host()?, keep)
+            demo::run(&binaries, &build::debug_host()?, keep)
         }
         Task::Bench { arguments } => bench::bench(&arguments),
         Task::Soak(options) => soak::soak(options),
