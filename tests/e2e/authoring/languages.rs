@@ -55,15 +55,13 @@ fn exceptions_come_with_a_traceback_and_probes_metrics_dry_runs_and_cleanup_work
             t.fetch(HEALTH, "/healthz/plugins").1,
             r#"{"tour":{"health":{"ok":true,"result":{"word":"hello"}}}}"#
         );
-        let door = json!({"apiVersion": "examples.kopje.dev/v2", "kind": "Door", "metadata": {"name": "d"}, "spec": {"widthMm": 9000}});
-        let path = format!("/apis/examples.kopje.dev/v2/namespaces/{}/doors?dryRun=All", t.namespace);
-        until_eq(|| t.try_send("POST", &path, door.clone()).code, 403);
+        let mut door = json!({"apiVersion": "examples.kopje.dev/v2", "kind": "Door", "metadata": {"name": "d"}, "spec": {"widthMm": 9000}});
+        let doors = format!("/apis/examples.kopje.dev/v2/namespaces/{}/doors", t.namespace);
+        let dry_run = format!("{doors}?dryRun=All");
+        until_eq(|| t.try_send("POST", &dry_run, door.clone()).code, 403);
         assert_eq!(t.metric("plugin_tour_denials_total", &[r#"why="width""#]), Some(1.0));
-        let mut door = door;
         (door["metadata"]["labels"], door["spec"]["widthMm"]) = (json!({"locked": "yes"}), 900.into());
-        for (path, refusal) in
-            [(&*path, "locked in a dry run"), (&path.replace("?dryRun=All", ""), "locked in earnest")]
-        {
+        for (path, refusal) in [(&dry_run, "locked in a dry run"), (&doors, "locked in earnest")] {
             until(|| t.try_send("POST", path, door.clone()).body.to_string(), |answer| answer.contains(refusal));
         }
         t.unload("tour");
