@@ -6,6 +6,7 @@ use anyhow::{Result, anyhow};
 use clap::{Args, FromArgMatches, ValueEnum};
 use kopje_cluster::Client;
 use kopje_engine::is_dns_label;
+use kopje_engine::{NamespacePatterns, Settings};
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -16,8 +17,9 @@ pub(crate) struct RunOptions {
     /// The directory that holds NAME.wasm, and optionally NAME.yaml, for each plugin
     #[arg(long, env = "KOPJE_PLUGINS", value_name = "DIR")]
     pub(crate) plugins: PathBuf,
-    /// Watch this namespace where a subscription names none; repeatable [default: all]
-    #[arg(long, short, env = "KOPJE_NAMESPACE", value_name = "NS", value_delimiter = ',', value_parser = dns_label)]
+    /// Watch this namespace, or those of a pattern such as 'team-*,!team-test', where a
+    /// subscription names none; repeatable [default: all]
+    #[arg(long, short, env = "KOPJE_NAMESPACE", value_name = "NS", value_parser = namespace_patterns)]
     pub(crate) namespace: Vec<String>,
     #[command(flatten)]
     pub(crate) cluster: ClusterOptions,
@@ -108,21 +110,27 @@ impl RunOptions {
         })
     }
 
-    pub(crate) fn for_engine(&self) -> kopje_engine::Settings {
+    pub(crate) fn for_engine(&self) -> Settings {
         let cache_limit = self
             .max_cache_size
             .or_else(|| Some(kopje_sandbox::MemoryLimit::find()?.bytes / 5 * 4));
         let cache_limit = cache_limit.and_then(|bytes| bytes.try_into().ok());
-        kopje_engine::Settings {
+        Settings {
             workers: self.workers.get(),
             cache_limit,
-            ..scoped_to(&self.namespace)
+            ..Settings::scoped_to(&self.namespace)
         }
     }
 
     /// Tells hosts with different `--namespace`s apart.
     pub(crate) fn scope(&self) -> String {
-        let namespaces = Vec::from_iter(scoped_to(&self.namespace).namespaces).join(",");
+        let names = Vec::from_iter(Settings::scoped_to(&self.namespace).namespaces);
+        // The order of patterns matters.
+        let namespaces = if names.is_empty() {
+            self.namespace.join(" ")
+        } else {
+            names.join(",")
+        };
         if namespaces.is_empty() {
             "all".into()
         } else {
@@ -131,11 +139,8 @@ impl RunOptions {
     }
 }
 
-pub(crate) fn scoped_to(namespaces: &[String]) -> kopje_engine::Settings {
-    kopje_engine::Settings {
-        namespaces: namespaces.iter().map(|name| name.as_str().into()).collect(),
-        ..Default::default()
-    }
+pub(crate) fn namespace_patterns(text: &str) -> Result<String, String> {
+    NamespacePatterns::check(text).map(|()| text.into())
 }
 
 #[derive(Args, Default)]

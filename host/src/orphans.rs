@@ -3,7 +3,7 @@
 
 use crate::host_io::HostIo;
 use futures::{StreamExt, stream};
-use kopje_engine::{Catalog, Footprint, Marked};
+use kopje_engine::{Catalog, Footprint, KopfTakeover, Marked};
 
 const RELEASES_AT_ONCE: usize = 8;
 const EXAMPLES: usize = 3;
@@ -14,6 +14,7 @@ pub(crate) struct Orphans<'a> {
     pub(crate) marked: Vec<Marked>,
     /// Why some places could not be searched, or some objects released.
     pub(crate) failures: Vec<String>,
+    kopf: Option<KopfTakeover>,
     pub(crate) has_footprint: bool,
     /// Whether the footprint's ConfigMap may not be read, so that there may be more.
     pub(crate) is_partial: bool,
@@ -26,13 +27,17 @@ impl<'a> Orphans<'a> {
         plugin: &'a str,
     ) -> Result<Self, String> {
         let Footprint {
-            places, is_partial, ..
+            places,
+            is_partial,
+            kopf,
+            ..
         } = io.footprints.read(plugin).await?;
         let mut orphans = Self {
             io,
             plugin,
             marked: Vec::new(),
             failures: Vec::new(),
+            kopf,
             has_footprint: !places.is_empty(),
             is_partial,
         };
@@ -48,12 +53,20 @@ impl<'a> Orphans<'a> {
     }
 
     /// Keeps in `marked` those that were released. The footprint goes only when nothing has failed.
-    pub(crate) async fn release(&mut self) {
+    pub(crate) async fn release(&mut self, to_kopf: bool) {
         let io = self.io;
+        let kopf = &self
+            .kopf
+            .take()
+            .unwrap_or_else(|| KopfTakeover::new(None, None));
         let releases = std::mem::take(&mut self.marked)
             .into_iter()
             .map(|marked| async move {
-                let result = marked.release(io).await;
+                let result = if to_kopf {
+                    marked.give_to_kopf(io, kopf).await
+                } else {
+                    marked.release(io).await
+                };
                 (marked, result)
             });
         for (marked, result) in stream::iter(releases.collect::<Vec<_>>())
@@ -97,7 +110,7 @@ pub(crate) async fn settle(io: &HostIo, catalog: &Catalog, plugin: &str, release
         .map(|m| m.reference().to_string())
         .collect();
     if release {
-        orphans.release().await;
+        orphans.release(false).await;
         tracing::info!(plugin = %plugin, "released {} objects, as onUnload asks", orphans.marked.len());
     } else if !held.is_empty() {
         tracing::warn!(

@@ -119,3 +119,26 @@ fn namespaces_are_followed_by_glob_and_by_label_and_finish_deleting() {
         ]
     );
 }
+
+#[test]
+fn the_hosts_namespaces_may_be_patterns_and_are_followed_as_they_come() {
+    let mut t = Test::new();
+    let team = unique("team");
+    let [early, excluded] = ["a", "test"].map(|part| t.new_namespace(&format!("{team}-{part}")));
+    t.flags[0] = format!("--namespace={team}-*,!{team}-test-*");
+    t.load(json!({"handlers": {"id": "seen", "on": "create", "resource": "things"}}));
+    t.start();
+    let late = t.new_namespace(&format!("{team}-b"));
+    for (namespace, name) in [
+        (&excluded, "excluded"),
+        (&t.namespace, "other"),
+        (&early, "early"),
+    ] {
+        t.create("things", &format!("{namespace}/{name}"), json!({}));
+    }
+    t.await_calls("seen", 1);
+    t.create("things", &format!("{late}/late"), json!({}));
+    t.expect_history("seen", &["create early", "create late"]);
+    kopje(&t.dir, "run --plugins . --namespace team-*,,a")
+        .says(2, "is not a namespace or a pattern");
+}

@@ -110,25 +110,47 @@ pub(crate) fn scripted_plugins(kopje: &Path) -> Result<()> {
             .try_for_each(|project| build(project, root().join(project).join(language), language))
     };
     std::thread::scope(|scope| {
-        let python = scope.spawn(|| build_all("python").and_then(|()| python_example(kopje)));
+        let python = scope.spawn(|| {
+            build_all("python")
+                .and_then(|()| python_example(kopje))
+                .and_then(|()| kopf_operators(kopje))
+        });
         build_all("typescript")
             .and_then(|()| build(LIBRARIES, root().join(LIBRARIES), "python"))
             .and(python.join().expect("a build does not panic"))
     })
 }
 
-/// Runs `kopje build` unless the project's component is up to date, and returns that.
-fn scripted(kopje: &Path, dir: &Path, language: &str, name: &str) -> Result<PathBuf> {
+/// Leaves the tests' kopf operators in `target/fixtures/kopf`.
+fn kopf_operators(kopje: &Path) -> Result<()> {
+    let out = target().join("fixtures/kopf");
+    let dir = root().join("tests/kopf");
+    for (name, path) in [("tour", "operator.py"), ("mixed", "mixed")] {
+        if is_stale(&out.join(format!("{name}.wasm")), &dir, "python") {
+            run(command(kopje)
+                .current_dir(&dir)
+                .args(["build", path, "--name", name, "--out"])
+                .arg(&out))?;
+        }
+    }
+    Ok(())
+}
+
+fn is_stale(built: &Path, project: &Path, language: &str) -> bool {
     let inputs = [
-        dir.into(),
+        project.into(),
         root().join("wit"),
         root().join("guest-sdk").join(language),
         root().join("host/src/project"),
         root().join("host/assets/tools").join(language),
     ];
+    last_saved(built) <= inputs.iter().filter_map(|input| last_saved(input)).max()
+}
+
+/// Runs `kopje build` unless the project's component is up to date, and returns that.
+fn scripted(kopje: &Path, dir: &Path, language: &str, name: &str) -> Result<PathBuf> {
     let built = dir.join(format!("dist/{name}.wasm"));
-    let newest = inputs.iter().filter_map(|input| last_saved(input)).max();
-    if last_saved(&dir.join(".kopje/plugin.wasm")) <= newest || !built.exists() {
+    if is_stale(&dir.join(".kopje/plugin.wasm"), dir, language) || !built.exists() {
         run(command(kopje).arg("build").arg(dir))?;
     }
     Ok(built)

@@ -4,7 +4,8 @@ use crate::shell::{cargo, command, run, step, succeeds, target};
 use crate::{layers, tools};
 use anyhow::Result;
 
-const PYTHON_SOURCES: [&str; 7] = [
+const PYTHON_SOURCES: [&str; 8] = [
+    "guest-sdk/python/kopf",
     "plugins/echo/python/handlers.py",
     "plugins/ledger/python/handlers.py",
     "plugins/pod-policy/python/handlers.py",

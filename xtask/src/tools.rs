@@ -7,10 +7,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// kopf writes the objects that the takeover is tested on, and is the benchmark's peer.
-const PYTHON_PACKAGES: [&str; 6] = [
+const PYTHON_PACKAGES: [&str; 8] = [
     "aiosmtpd==1.4.6",
     "pytest==9.2.0",
     "kopf==1.45.2",
+    "kubernetes==36.0.3",
+    "pykube-ng==23.6.0",
     "ruff==0.17.8",
     "mypy==2.5.0",
     "componentize-py==0.25.1",

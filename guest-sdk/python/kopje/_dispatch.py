@@ -57,7 +57,7 @@ def describe(error: BaseException) -> str:
     """Logs the traceback, and returns one line about it."""
     for line in "".join(traceback.format_exception(error)).splitlines():
         logging.getLogger("kopje").error("%s", line)
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "/kopje/" not in frame.filename]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("/1/")]
     own = [frame for frame in frames if frame.filename.startswith("/0/")] or frames
     place = f" ({own[-1].filename.rsplit('/', 1)[-1]}:{own[-1].lineno})" if own else ""
     return f"{type(error).__name__}: {error}{place}"

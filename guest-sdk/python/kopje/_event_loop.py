@@ -6,24 +6,31 @@ import contextvars
 import logging
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
 from . import _dispatch, _registry
 from ._context import AsyncStopped, Context
 from ._host import Call
 from ._wasi.selecting import NOTICES
 
-_current: contextvars.ContextVar[Call] = contextvars.ContextVar("call")
-_running: dict[int, "_AsyncCall"] = {}
+current_call: contextvars.ContextVar[Call] = contextvars.ContextVar("call")
+_Start = Callable[[Call, contextvars.Context], None]
 
 
-class _AsyncCall:
+class _Running(Protocol):
+    def take_notice(self) -> None: ...
+
+
+running: dict[int, _Running] = {}
+
+
+class AsyncCall:
     def __init__(self, call: Call, variables: contextvars.Context) -> None:
         self._call, self._id = call, call.id()
         self._stop = asyncio.Event()
         self._has_begun = False
-        self.task = _loop().create_task(self._run(), context=variables)
-        _running[self._id] = self
+        self.task = loop().create_task(self._run(), context=variables)
+        running[self._id] = self
 
     async def _run(self) -> None:
         self._has_begun = True
@@ -35,7 +42,7 @@ class _AsyncCall:
                     context.stopped = AsyncStopped(context, self._pause)
                     await _dispatch.run_async(handler, context)
         finally:
-            del _running[self._id]
+            del running[self._id]
             self._call.finish()
 
     async def _pause(self, seconds: float | None) -> None:
@@ -55,28 +62,27 @@ class _AsyncCall:
 
 
 @cache
-def _loop() -> asyncio.AbstractEventLoop:
+def loop() -> asyncio.AbstractEventLoop:
     return asyncio.new_event_loop()
 
 
 def _take_notices(call: Call) -> None:
     while (identifier := call.next_notice()) is not None:
-        if identifier in _running:
-            _running[identifier].take_notice()
+        if identifier in running:
+            running[identifier].take_notice()
 
 
 def run_alone(call: Call) -> None:
     """The tasks that the handler leaves behind end with it, as under `asyncio.run`."""
-    loop = _loop()
-    loop.add_reader(NOTICES, _take_notices, call)
+    loop().add_reader(NOTICES, _take_notices, call)
     try:
-        loop.run_until_complete(_AsyncCall(call, contextvars.copy_context()).task)
-        if tasks := asyncio.all_tasks(loop):
+        loop().run_until_complete(AsyncCall(call, contextvars.copy_context()).task)
+        if tasks := asyncio.all_tasks(loop()):
             for task in tasks:
                 task.cancel()
-            loop.run_until_complete(asyncio.wait(tasks))
+            loop().run_until_complete(asyncio.wait(tasks))
     finally:
-        loop.remove_reader(NOTICES)
+        loop().remove_reader(NOTICES)
 
 
 def _run_blocking(call: Call) -> None:
@@ -85,18 +91,22 @@ def _run_blocking(call: Call) -> None:
     with _dispatch.failures_reported(call):
         handler = _registry.handlers[call.handler()]
         _dispatch.run(handler, Context(call, handler.field))
-    asyncio._set_running_loop(_loop())
+    asyncio._set_running_loop(loop())
     call.finish()
 
 
-def _take_calls(background: Call) -> None:
+def _start(call: Call, variables: contextvars.Context) -> None:
+    if _registry.is_async(call.handler()):
+        AsyncCall(call, variables)
+    else:
+        loop().call_soon(_run_blocking, call, context=variables)
+
+
+def _take_calls(start: _Start, background: Call) -> None:
     while (call := background.next_call()) is not None:
         variables = contextvars.copy_context()
-        variables.run(_current.set, call)
-        if _registry.is_async(call.handler()):
-            _AsyncCall(call, variables)
-        else:
-            _loop().call_soon(_run_blocking, call, context=variables)
+        variables.run(current_call.set, call)
+        start(call, variables)
     _take_notices(background)
 
 
@@ -104,8 +114,8 @@ def _entering_calls(run: Callable[[Any], None], background: Call) -> Callable[[A
     """Tells the host whose code each step of the loop is."""
 
     def run_step(handle: Any) -> None:
-        call = handle._context.get(_current)
-        if call is None or handle._loop is not _loop():
+        call = handle._context.get(current_call)
+        if call is None or handle._loop is not loop():
             return run(handle)
         call.enter()
         try:
@@ -116,12 +126,16 @@ def _entering_calls(run: Callable[[Any], None], background: Call) -> Callable[[A
     return run_step
 
 
+def take_calls_with(start: _Start, background: Call) -> None:
+    asyncio.Handle._run = _entering_calls(asyncio.Handle._run, background)  # type: ignore[method-assign,assignment]
+    loop().add_reader(NOTICES, _take_calls, start, background)
+
+
 def serve(background: Call) -> None:
     """Never returns. The host drops the instance when its version ends."""
-    asyncio.Handle._run = _entering_calls(asyncio.Handle._run, background)  # type: ignore[method-assign,assignment]
-    _loop().add_reader(NOTICES, _take_calls, background)
+    take_calls_with(_start, background)
     while True:
         try:
-            _loop().run_forever()
+            loop().run_forever()
         except (SystemExit, KeyboardInterrupt):
             logging.getLogger("kopje").exception("a task has tried to exit, which a plugin cannot")

@@ -25,7 +25,7 @@ class _HostLog(logging.Handler):
         runtime.log(level, self.format(record))
 
 
-def _log_to_host() -> None:
+def log_to_host() -> None:
     logging.basicConfig(level=logging.DEBUG, format="%(message)s", handlers=[_HostLog()], force=True)
 
 
@@ -42,11 +42,11 @@ class Guest(exports.Guest):
     def register(self, registry: Registry) -> None:
         registry.name(self.name)
         registry.version(self.version)
-        _log_to_host()
+        log_to_host()
         try:
             load_handlers()
             # The plugin may have replaced the handlers of the log.
-            _log_to_host()
+            log_to_host()
             _registry.register(registry)
         except BaseException as error:  # noqa: BLE001 - whatever escapes would be a trap with no message
             registry.fail(_dispatch.describe(error))

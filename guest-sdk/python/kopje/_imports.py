@@ -23,6 +23,8 @@ class Import:
 @dataclass
 class Project:
     root: str
+    folders: list[str] = field(default_factory=list)
+    """Where its modules are looked for before the root."""
     files: list[str] = field(default_factory=list)
     libraries: list[Import] = field(default_factory=list)
     has_async: bool = False
@@ -32,23 +34,32 @@ class Project:
         package = module.rpartition(".")[0]
         if package:
             self.follow(package)
-        stem = os.path.join(self.root, *module.split("."))
-        for path, base in ((f"{stem}/__init__.py", module), (f"{stem}.py", package)):
-            if os.path.isfile(path) and path not in self.files:
-                self.files.append(path)
-                self._read(path, base)
+        for stem in self._stems(module):
+            self.follow_file(f"{stem}/__init__.py", module)
+            self.follow_file(f"{stem}.py", package)
+
+    def follow_file(self, path: str, package: str = "") -> None:
+        if os.path.isfile(path) and path not in self.files:
+            self.files.append(path)
+            self._read(path, package)
+
+    def _stems(self, module: str) -> list[str]:
+        is_standard = module.partition(".")[0] in sys.stdlib_module_names
+        return [] if is_standard else [os.path.join(one, *module.split(".")) for one in (*self.folders, self.root)]
 
     def _is_own(self, module: str) -> bool:
-        top = module.partition(".")[0]
-        stem = os.path.join(self.root, top)
-        return top not in sys.stdlib_module_names and any(map(os.path.isfile, (f"{stem}.py", f"{stem}/__init__.py")))
+        stems = self._stems(module.partition(".")[0])
+        paths = [path for stem in stems for path in (f"{stem}.py", f"{stem}/__init__.py")]
+        # An entry file may lie in a folder that merely has a library's name.
+        in_folders = (own for stem in stems for own in self.files if own.startswith(f"{stem}/"))
+        return any(map(os.path.isfile, paths)) or any(os.path.dirname(own) not in self.folders for own in in_folders)
 
     def _read(self, path: str, package: str) -> None:
         with open(path, "rb") as file:
             tree = ast.parse(file.read(), path)
         nodes = list(ast.walk(tree))
         self.has_async |= any(isinstance(node, ast.AsyncFunctionDef) for node in nodes)
-        chains = {chain for node in nodes if isinstance(node, ast.Attribute) and (chain := _chain(node))}
+        chains = {chain for node in nodes if isinstance(node, ast.Attribute) and (chain := chain_of(node))}
         for statement, is_optional in _statements(tree, False):
             place = f"{os.path.relpath(path, self.root)}:{statement.lineno}"
             for alias in statement.names:
@@ -62,16 +73,13 @@ class Project:
                     names, bound = [alias.name], (alias.asname or alias.name,)
                 # A folder with no __init__.py may be a package of the project's too.
                 self.follow(".".join([module, *names]))
-                if not self._is_own(module) and not any(own.startswith(self._folder(module)) for own in self.files):
+                if not self._is_own(module):
                     used = {(*names, *chain[len(bound) :]) for chain in chains if chain[: len(bound)] == bound}
                     self.libraries.append(Import(module, names, place, is_optional, used))
 
-    def _folder(self, module: str) -> str:
-        return os.path.join(self.root, module.partition(".")[0], "")
 
-
-def _chain(node: ast.expr) -> tuple[str, ...] | None:
-    if isinstance(node, ast.Attribute) and (start := _chain(node.value)):
+def chain_of(node: ast.expr) -> tuple[str, ...] | None:
+    if isinstance(node, ast.Attribute) and (start := chain_of(node.value)):
         return (*start, node.attr)
     return (node.id,) if isinstance(node, ast.Name) else None
 

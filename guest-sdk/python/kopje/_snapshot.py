@@ -16,7 +16,7 @@ import py_compile
 import shutil
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import _build, _registry, _wasi
@@ -53,9 +53,14 @@ def _import(library: Import) -> None:
             functools.reduce(getattr, path, sys.modules[library.module])
 
 
-def _import_libraries() -> tuple[Project, list[tuple[Import, Exception]]]:
-    project, failures = Project(PROJECT), []
+def _from_handlers() -> Project:
+    project = Project(PROJECT)
     project.follow("handlers")
+    return project
+
+
+def _try_imports(project: Project) -> list[tuple[Import, Exception]]:
+    failures = []
     for library in project.libraries:
         try:
             _import(library)
@@ -63,13 +68,18 @@ def _import_libraries() -> tuple[Project, list[tuple[Import, Exception]]]:
             failures.append((library, error))
     if project.has_async:
         importlib.import_module("asyncio")
-    return project, failures
+    return failures
 
 
 def prepare(name: str, version: str) -> None:
     Guest.name, Guest.version = name, version
+    import_libraries(_from_handlers)
+
+
+def import_libraries(read_project: Callable[[], Project]) -> None:
     with _building():
-        project, _ = _import_libraries()
+        project = read_project()
+        _try_imports(project)
         for module in [late for library, names in _LATE_IMPORTS.items() if library in sys.modules for late in names]:
             with contextlib.suppress(ImportError):
                 importlib.import_module(module)
@@ -96,14 +106,15 @@ def _failure(error: BaseException, place: str | None = None) -> dict[str, Any]:
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(("/1/", "/python/importlib"))]
     own = [f"{frame.filename[3:]}:{frame.lineno}" for frame in report.stack if frame.filename.startswith("/0/")]
     return {
-        "place": place or (own[-1] if own else "handlers.py"),
+        "place": place or (own[-1] if own else "the plugin"),
         "error": f"{type(error).__name__}: {error}",
         "traceback": "".join(report.format()).replace('File "/0/', 'File "').replace('File "/2/', 'File "'),
         "missing": missing,
+        "libraries": [frame.filename.split("/")[2] for frame in report.stack if frame.filename.startswith("/2/")],
     }
 
 
-def _try_handlers() -> dict[str, Any] | None:
+def _try_handlers(load: Callable[[], None]) -> dict[str, Any] | None:
     unset: list[str] = []
     look_up = type(os.environ).__getitem__
 
@@ -116,7 +127,7 @@ def _try_handlers() -> dict[str, Any] | None:
 
     type(os.environ).__getitem__ = noting_unset  # type: ignore[method-assign]
     try:
-        load_handlers()
+        load()
     except BaseException as error:  # noqa: BLE001 - a module may also exit
         lacks_setup = bool(unset) or isinstance(error, OSError | _registry.NoConfigYet)
         callers = {frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)}
@@ -126,17 +137,25 @@ def _try_handlers() -> dict[str, Any] | None:
 
 
 def try_out() -> None:
+    try_program(_from_handlers, load_handlers, lambda _: [])
+
+
+def try_program(
+    read_project: Callable[[], Project], load: Callable[[], None], audit: Callable[[Project], list[str]]
+) -> None:
     """Leaves its findings in the scratch folder, with the standard library, which only it can read."""
     sys.dont_write_bytecode = True
     findings: dict[str, Any] = {"imports": [], "handlers": None}
     with _building(), contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         try:
-            _, failures = _import_libraries()
+            project = read_project()
+            failures = _try_imports(project)
         except (SyntaxError, ImportError) as error:
             findings["handlers"] = _failure(error) | {"mayLoad": False}
         else:
             findings["imports"] = [_failure(error, one.place) for one, error in failures if not one.is_optional]
-            findings["handlers"] = _try_handlers()
+            findings["handlers"] = _try_handlers(load)
+            findings["warnings"] = audit(project)
     for folder, _, names in os.walk("/python") if not os.path.exists(f"{_SCRATCH}/python") else ():
         os.makedirs(_SCRATCH + folder)
         for name in names:

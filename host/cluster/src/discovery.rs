@@ -233,6 +233,12 @@ impl Served {
                 .subresources
                 .iter()
                 .any(|sub| sub.subresource == "status"),
+            subresources: self
+                .subresources
+                .into_iter()
+                .map(|sub| sub.subresource)
+                .collect(),
+            verbs,
         }))
     }
 }

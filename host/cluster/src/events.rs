@@ -4,8 +4,8 @@
 
 use crate::client::Client;
 use jiff::Timestamp;
-use kopje_engine::{ApiError, KubernetesEvent, Request, Resource, Verb, View};
-use serde_json::json;
+use kopje_engine::{ApiError, CoreEvent, KubernetesEvent, Request, Resource, Verb, View};
+use serde_json::{Value, json};
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -84,6 +84,11 @@ impl EventPoster {
 impl Poster {
     async fn post(&mut self, event: KubernetesEvent) {
         let account = event.account.clone();
+        let right = if event.core.is_some() {
+            "create on events"
+        } else {
+            "create and patch on events.events.k8s.io"
+        };
         let as_host = (event.is_hosts && account.is_some()).then(|| KubernetesEvent {
             account: None,
             ..event.clone()
@@ -103,7 +108,7 @@ impl Poster {
                     && self.complaints.insert((account.clone(), error.code)) =>
             {
                 let fix = format!(
-                    "; grant {} create and patch on events.events.k8s.io",
+                    "; grant {} {right}",
                     account.as_deref().unwrap_or("the host")
                 );
                 let fix = if error.code == 403 { &fix } else { "" };
@@ -124,6 +129,18 @@ impl Poster {
         } else {
             &event.regarding.namespace
         };
+        if let Some(core) = &event.core {
+            let view = View {
+                resource: Resource::built_in("", "events", "Event"),
+                ..view
+            };
+            let body = Some(core_body(&event, core, namespace, &now).to_string());
+            let request = Request {
+                body,
+                ..Request::new(Verb::Create, &view, namespace, "")
+            };
+            return self.client.send(&request).await.map(drop);
+        }
         if let Some(series) = self
             .series
             .get_mut(&event)
@@ -177,4 +194,24 @@ impl Poster {
         );
         Ok(())
     }
+}
+
+/// Each is an Event of its own, as in kopf.
+fn core_body(event: &KubernetesEvent, core: &CoreEvent, namespace: &str, now: &str) -> Value {
+    let mut about = json!(event.regarding);
+    about["namespace"] = namespace.into();
+    json!({
+        "metadata": {"generateName": core.name_prefix},
+        "action": "Action?",
+        "type": core.kind,
+        "reason": event.reason,
+        "message": event.note,
+        "involvedObject": about,
+        "reportingComponent": core.component,
+        "reportingInstance": core.instance,
+        "source": {"component": core.component},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "eventTime": now,
+    })
 }

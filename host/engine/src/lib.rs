@@ -48,7 +48,7 @@ mod fuzz;
 pub use answer::configuration::Webhook;
 pub use answer::probes::Probe;
 pub use api::error::ApiError;
-pub use api::event::KubernetesEvent;
+pub use api::event::{CoreEvent, KubernetesEvent};
 pub use api::raw::{ByteStream, RawBody, RawRequest, RawResponse, StreamedRead};
 pub use api::request::{Request, Response, Verb};
 pub use api::watch::{WatchEvent, WatchId, WatchKey};
@@ -59,7 +59,7 @@ pub use call::values::Scope;
 pub use data::catalog::Catalog;
 pub use data::decode::{Undecodable, WatchLine};
 pub use data::json::{Difference, merge, merge_patch, weight as json_weight};
-pub use data::namespaces::is_dns_label;
+pub use data::namespaces::{NamespacePatterns, is_dns_label};
 pub use data::object::{Object, Page, PageMetadata, Reference};
 pub use data::redactor::Redactor;
 pub use data::resource::{Resource, View};
@@ -67,7 +67,8 @@ pub use declare::access::Grant;
 pub use declare::declaration::{
     Declaration, FieldTestSpec, HandlerSpec, MetricSpec, SubscriptionSpec,
 };
-pub use declare::manifest::{InvalidDeclaration, KopfTakeover, Manifest, PluginSettings};
+pub use declare::kopf::KopfTakeover;
+pub use declare::manifest::{InvalidDeclaration, Manifest, PluginSettings};
 pub use declare::policy::Rights;
 pub use declare::quotas::Quotas;
 pub use declare::retry::Severity;

@@ -11,6 +11,7 @@ use crate::log::Level;
 use crate::ports::io::Io;
 use crate::ports::log::Log;
 use crate::state::steps::activate::Activation;
+use crate::stored::footprint::FootprintEdit;
 use crate::work::call_input::CallInput;
 use crate::work::stop::StopReason;
 use crate::work::store::SharedStore;
@@ -96,6 +97,16 @@ pub(crate) async fn start(
         activation
             .outputs
             .push((SubscriptionId::new(&handler.id, None, ""), output));
+    }
+    // `kopje retire --to-kopf` has no component to ask.
+    if let Some(state) = version
+        .takeover()
+        .filter(|_| version.has_kopf_handlers() && version.is_durable())
+    {
+        let noted = client
+            .gate
+            .edit_footprint(FootprintEdit::Kopf(state.clone()));
+        noted.await.map_err(|error| temporary(error.to_string()))?;
     }
     activation.staged = store.lock().changes_since(&before.lock());
     Ok(Started { activation, guest })

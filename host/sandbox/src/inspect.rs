@@ -48,11 +48,22 @@ pub fn without_trailer(bytes: &[u8]) -> &[u8] {
     &bytes[..bytes.len() - trailer]
 }
 
-/// The content of the first section, if that is a custom one of this name.
+/// Whether `kopje build` made the component from a kopf operator.
+pub fn is_kopf_operator(bytes: &[u8]) -> bool {
+    leading_section(bytes, "kopje:kopf").is_some()
+}
+
+/// The content of the custom section of this name, if it comes before all other kinds of section.
 pub(crate) fn leading_section<'a>(bytes: &'a [u8], name: &str) -> Option<&'a [u8]> {
-    let section = bytes.get(8..)?.strip_prefix(&[CUSTOM_SECTION])?;
-    let (found, content) = split_sized(split_sized(section)?.0)?;
-    (found == name.as_bytes()).then_some(content)
+    let mut rest = bytes.get(8..)?;
+    loop {
+        let section;
+        (section, rest) = split_sized(rest.strip_prefix(&[CUSTOM_SECTION])?)?;
+        let (found, content) = split_sized(section)?;
+        if found == name.as_bytes() {
+            return Some(content);
+        }
+    }
 }
 
 /// A section is a byte for its kind, and its sized content.

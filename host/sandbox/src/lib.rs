@@ -41,7 +41,7 @@ pub use allowed_host::AllowedHost;
 pub use cgroup::MemoryLimit;
 pub use compile::{Compiler, serve_compilation};
 pub use error::LoadError;
-pub use inspect::without_trailer;
+pub use inspect::{is_kopf_operator, without_trailer};
 pub use limits::Limits;
 pub use program::Program;
 pub use sandbox::Sandbox;

@@ -43,6 +43,18 @@ impl Default for Limits {
     }
 }
 
+impl Limits {
+    /// The defaults for a kopf operator, which was written for a process with no limit on a call.
+    pub fn for_kopf() -> Self {
+        Self {
+            memory: 1 << 30,
+            cpu: Duration::from_secs(60),
+            wall: Duration::from_secs(3600),
+            ..Self::default()
+        }
+    }
+}
+
 /// Counts all of an instance's memories and tables together, since a component may have many.
 pub(crate) struct MemoryLimiter {
     limits: Limits,

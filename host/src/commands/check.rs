@@ -2,7 +2,7 @@
 
 use crate::load::candidate::Candidate;
 use crate::logging;
-use crate::options::{TrustOptions, dns_label, scoped_to};
+use crate::options::{TrustOptions, namespace_patterns};
 use crate::sources::offline::Examined;
 use crate::tooling::known_resources::CrdOptions;
 use crate::tooling::local::Target;
@@ -18,7 +18,7 @@ pub(super) struct Options {
     /// The plugin directory
     dir: PathBuf,
     /// As for `run`; repeatable
-    #[arg(long, short, value_name = "NS", value_delimiter = ',', value_parser = dns_label)]
+    #[arg(long, short, value_name = "NS", value_parser = namespace_patterns)]
     namespace: Vec<String>,
     #[command(flatten)]
     trust: TrustOptions,
@@ -54,7 +54,7 @@ pub(super) async fn check(
             .iter()
             .filter_map(|examined| Some(&*examined.result.as_ref().ok()?.version)),
     )?;
-    let host = scoped_to(&namespace);
+    let host = kopje_engine::Settings::scoped_to(&namespace);
     let mut holders = BTreeMap::new();
 
     let mut find = |Examined {

@@ -1,6 +1,6 @@
 //! `kopje inspect`.
 
-use crate::options::{TrustOptions, scoped_to};
+use crate::options::TrustOptions;
 use crate::tooling::known_resources::CrdOptions;
 use crate::tooling::local::Target;
 use crate::tooling::roles::Rules;
@@ -37,7 +37,7 @@ pub(super) async fn inspect(Options { file, crds, output }: Options) -> Result<(
     ) = (&*candidate.version, candidate.program.declaration());
     let catalog = crds.catalog([version])?;
     let rules = version
-        .rules(&catalog, &scoped_to(&[]))
+        .rules(&catalog, &kopje_engine::Settings::scoped_to(&[]))
         .map_err(|why| anyhow!("{why}; give its CRD in --crds"))?;
     let rights =
         Rules::from_iter(rules)

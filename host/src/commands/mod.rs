@@ -45,7 +45,7 @@ enum Command {
     #[command(after_help = "Examples:\n  kopje new hello\n  kopje new hello --lang python")]
     New(new::Options),
 
-    /// Build a project's plugin into its folder dist
+    /// Build a project's plugin, or a kopf operator, into the folder dist
     #[command(after_help = "Examples:\n  kopje build\n  kopje build operators/hello -o json")]
     Build(build::Options),
 

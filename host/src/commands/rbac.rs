@@ -1,7 +1,7 @@
 //! `kopje rbac`.
 
 use crate::load::context::LoadContext;
-use crate::options::{RegistryOptions, TrustOptions, dns_label, scoped_to};
+use crate::options::{RegistryOptions, TrustOptions, dns_label, namespace_patterns};
 use crate::tooling::known_resources::CrdOptions;
 use crate::tooling::local::Target;
 use crate::tooling::roles::{Account, Deployment};
@@ -18,7 +18,7 @@ pub(super) struct Options {
     #[arg(long, value_name = "NS/NAME", default_value = "kopje/kopje", value_parser = account)]
     service_account: Account,
     /// As for `run`; repeatable
-    #[arg(long, short, value_name = "NS", value_delimiter = ',', value_parser = dns_label)]
+    #[arg(long, short, value_name = "NS", value_parser = namespace_patterns)]
     namespace: Vec<String>,
     /// As for `run` [default: the account's]
     #[arg(long, value_name = "NS", value_parser = dns_label)]
@@ -60,7 +60,7 @@ pub(super) async fn rbac(options: Options) -> Result<()> {
     let deployment = Deployment {
         account: options.service_account,
         state_namespace,
-        host: scoped_to(&options.namespace),
+        host: kopje_engine::Settings::scoped_to(&options.namespace),
         leader_elect: options.leader_elect,
         webhook_route: options.webhook_service.unwrap_or_else(|| "url".into()),
     };

@@ -21,6 +21,9 @@ pub(super) struct Options {
     /// List the objects, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Write kopf's state and finalizer in their place, so that kopf can go on from there
+    #[arg(long)]
+    to_kopf: bool,
     #[command(flatten)]
     cluster: ClusterOptions,
     #[command(flatten)]
@@ -33,6 +36,7 @@ pub(super) async fn retire(
     Options {
         name,
         dry_run,
+        to_kopf,
         cluster,
         state,
         output,
@@ -89,7 +93,7 @@ pub(super) async fn retire(
         );
     }
     if !dry_run {
-        orphans.release().await;
+        orphans.release(to_kopf).await;
     }
     for marked in &orphans.marked {
         released.push((

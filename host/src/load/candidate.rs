@@ -46,11 +46,15 @@ impl Candidate {
         let values = settings.values();
         let Resolved {
             for_engine,
-            for_sandbox,
+            mut for_sandbox,
+            limits_for_kopf,
             releases_on_unload,
             secrets,
             revisions,
         } = settings;
+        if kopje_sandbox::is_kopf_operator(&bundle.wasm) {
+            for_sandbox.limits = limits_for_kopf;
+        }
         let file = format!("{stem}.wasm");
         let redactor = for_engine.redactor.clone();
         let clean = Arc::new(move |text: &str| redactor.clean(text, 8 * 1024));

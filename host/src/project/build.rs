@@ -4,7 +4,7 @@ use super::language::Language;
 use super::layout::Project;
 use super::{assets, python, rust, typescript};
 use crate::tooling::files::publish;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use std::fs;
 use std::path::PathBuf;
 
@@ -12,7 +12,20 @@ impl Project {
     /// Returns the plugin's file. A build that fails leaves `dist` as it was.
     pub(super) fn build(&self) -> Result<PathBuf> {
         let package = self.package()?;
-        let sdk = self.dir.join("sdk");
+        let name = package.plugin_name();
+        ensure!(
+            self.operator.is_none() || kopje_engine::is_dns_label(&name),
+            "{name:?} is not a plugin name; give --name at most 63 lower-case letters, digits and `-`"
+        );
+        // An operator's own folder stays as it is, and it always gets the newest SDK.
+        let sdk = if self.operator.is_some() {
+            self.scratch().join("newest-sdk")
+        } else {
+            self.dir.join("sdk")
+        };
+        if self.operator.is_some() {
+            _ = fs::remove_dir_all(&sdk);
+        }
         // A crate may name its SDK in some other way.
         let wants_sdk = self.language != Language::Rust
             || fs::read_to_string(self.dir.join("Cargo.toml"))?.contains("path = \"sdk\"");
@@ -21,7 +34,7 @@ impl Project {
         }
         let built = match self.language {
             Language::Rust => rust::build(self)?,
-            Language::Python => python::build(self, &package)?,
+            Language::Python => python::build(self, &package, &sdk)?,
             Language::Typescript => typescript::build(self, &package)?,
         };
 
@@ -29,7 +42,7 @@ impl Project {
         let settings = self.dir.join("plugin.yaml");
         if settings.exists() {
             publish(&file.with_extension("yaml"), &fs::read(settings)?)?;
-        } else {
+        } else if self.owns_settings() {
             _ = fs::remove_file(file.with_extension("yaml"));
         }
         publish(&file, &fs::read(built)?)?;

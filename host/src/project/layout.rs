@@ -1,21 +1,29 @@
 //! A project on disk. `sdk` holds a copy of the SDK, `.kopje` what a build leaves behind, and
 //! `dist` the plugin directory that it makes.
 
+use super::kopf::KopfOperator;
 use super::language::Language;
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
+use tempfile::TempDir;
 
 #[derive(Clone)]
 pub(super) struct Project {
     pub(super) dir: PathBuf,
     pub(super) language: Language,
+    pub(super) operator: Option<KopfOperator>,
+    /// In place of `dist`.
+    pub(super) out: Option<PathBuf>,
+    /// In place of `.kopje`, for files that are no project.
+    temporary: Option<Arc<TempDir>>,
 }
 
 /// What a manifest says of its package.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub(super) struct Package {
     name: String,
     #[serde(default)]
@@ -53,31 +61,73 @@ impl Package {
 impl Project {
     pub(super) fn open(dir: &Path) -> Result<Self> {
         let is_its = |language: &Language| dir.join(language.manifest()).is_file();
+        let operator = if is_its(&Language::Rust) {
+            None
+        } else {
+            KopfOperator::in_folder(dir)?
+        };
         let Some(language) = [Language::Rust, Language::Python, Language::Typescript]
             .into_iter()
-            .find(is_its)
+            .find(|language| {
+                is_its(language) || (*language == Language::Python && operator.is_some())
+            })
         else {
             bail!(
-                "{} has no Cargo.toml, pyproject.toml or package.json; go to a project, or make \
-                 one with `kopje new`",
+                "{} has no Cargo.toml, pyproject.toml or package.json; go to a project, make \
+                 one with `kopje new`, or name the files of a kopf operator",
                 std::path::absolute(dir)?.display()
             );
         };
         Ok(Self {
             dir: std::path::absolute(dir)?,
             language,
+            operator,
+            out: None,
+            temporary: None,
         })
     }
 
+    pub(super) fn of_operator(dir: PathBuf, operator: KopfOperator) -> Result<Self> {
+        Ok(Self {
+            dir,
+            language: Language::Python,
+            operator: Some(operator),
+            out: None,
+            temporary: Some(Arc::new(TempDir::with_prefix("kopje-")?)),
+        })
+    }
+
+    /// Whether the YAML in `dist` is only ever a copy of `plugin.yaml`, and not someone's own.
+    pub(super) fn owns_settings(&self) -> bool {
+        self.operator.is_none() && self.out.is_none()
+    }
+
     pub(super) fn dist(&self) -> PathBuf {
-        self.dir.join("dist")
+        self.out.clone().unwrap_or_else(|| self.dir.join("dist"))
     }
 
     pub(super) fn scratch(&self) -> PathBuf {
-        self.dir.join(".kopje")
+        self.temporary
+            .as_ref()
+            .map_or_else(|| self.dir.join(".kopje"), |dir| dir.path().into())
     }
 
     pub(super) fn package(&self) -> Result<Package> {
+        if let Some(operator) = &self.operator {
+            let folder = || {
+                self.dir
+                    .canonicalize()
+                    .ok()?
+                    .file_name()?
+                    .to_str()
+                    .map(String::from)
+            };
+            return Ok(Package {
+                name: operator.name.clone().or_else(folder).unwrap_or_default(),
+                version: operator.version.clone().into(),
+                ..Package::default()
+            });
+        }
         let path = self.dir.join(self.language.manifest());
         let read = || {
             let text = fs::read_to_string(&path)?;
@@ -99,11 +149,13 @@ impl Project {
     pub(super) fn clear_dist(&self, except: Option<&Path>) {
         let name = fs::read_to_string(self.scratch().join("built"))
             .ok()
-            .filter(|name| kopje_engine::is_dns_label(name));
+            .filter(|name| kopje_engine::is_dns_label(name) && self.out.is_none());
         let file = name.map(|name| self.dist().join(format!("{name}.wasm")));
         if let Some(file) = file.filter(|file| Some(&**file) != except) {
-            [file.with_extension("yaml"), file]
+            let settings = self.owns_settings().then(|| file.with_extension("yaml"));
+            settings
                 .iter()
+                .chain([&file])
                 .for_each(|made| _ = fs::remove_file(made));
         }
     }

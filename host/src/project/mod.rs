@@ -4,7 +4,9 @@ mod language;
 mod scenario;
 
 mod assets;
+mod kopf;
 mod layout;
+mod selection;
 
 pub(crate) mod commands;
 mod tools;

@@ -1,26 +1,31 @@
-//! Builds `handlers.py`, with the scripts in `assets/tools/python` and the tools that they need.
+//! Builds `handlers.py` or a kopf operator, with the scripts in `assets/tools/python` and the tools that they need.
 
 use super::language::Language;
 use super::layout::{Package, Project};
 use super::tools::{installed, require, run, run_for_notes};
 use anyhow::{Context, Result, ensure};
+use serde_json::json;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-pub(super) fn build(project: &Project, package: &Package) -> Result<PathBuf> {
+pub(super) fn build(project: &Project, package: &Package, sdk: &Path) -> Result<PathBuf> {
     ensure!(
-        project.dir.join("handlers.py").exists(),
+        project.operator.is_some() || project.dir.join("handlers.py").exists(),
         "{} has no handlers.py, which is where a Python plugin begins",
         project.dir.display()
     );
     let tools = installed(Language::Python, install)?;
-    let requirements = package.dependencies.as_array().into_iter().flatten();
+    let request = json!({
+        "root": project.dir,
+        "scratch": project.scratch(),
+        "sdk": sdk,
+        "name": package.plugin_name(),
+        "version": package.version(),
+        "dependencies": package.dependencies.as_array(),
+        "operator": project.operator,
+    });
     let mut command = Command::new(tools.join("venv/bin/python"));
-    command
-        .arg(tools.join("build.py"))
-        .arg(&project.dir)
-        .args([&package.plugin_name(), package.version()])
-        .args(requirements.filter_map(|requirement| requirement.as_str()));
+    command.arg(tools.join("build.py")).arg(request.to_string());
     run_for_notes("Building with componentize-py", &mut command)?;
     Ok(project.scratch().join("plugin.wasm"))
 }

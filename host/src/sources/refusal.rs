@@ -30,6 +30,7 @@ pub(super) fn report_refusal(
         uid: variable("POD_UID").unwrap_or_default(),
     };
     services.io.events.post(KubernetesEvent {
+        core: None,
         plugin: running
             .map_or("kopje", |running| running.version.name())
             .into(),

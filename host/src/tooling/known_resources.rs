@@ -130,6 +130,7 @@ fn of_crd(crd: &Value) -> Vec<Resource> {
         namespaced: spec["scope"] != "Cluster",
         watchable: true,
         has_status: version["subresources"]["status"].is_object(),
+        ..Resource::default()
     });
     resources.collect()
 }

@@ -1,8 +1,11 @@
 """The echo workload as a kopf operator, with async handlers that post no Events."""
 
+import os
 from typing import Any
 
 import kopf
+
+RESOURCE = f"{os.environ.get('PLURAL', 'widgets')}.examples.kopje.dev"
 
 
 @kopf.on.startup()
@@ -10,7 +13,7 @@ async def configure(settings: kopf.OperatorSettings, **_: Any) -> None:
     settings.posting.enabled = False
 
 
-@kopf.on.create("widgets.examples.kopje.dev")
-@kopf.on.update("widgets.examples.kopje.dev")
+@kopf.on.create(RESOURCE)
+@kopf.on.update(RESOURCE)
 async def echo(spec: kopf.Spec, patch: kopf.Patch, **_: Any) -> None:
     patch.status.update({"echo": spec["n"], "version": "1"})

@@ -58,7 +58,6 @@ impl Bench {
     fn spawn(&self, dir: PathBuf, mut command: Command) -> Result<Contender> {
         let log = File::create(dir.join("log"))?;
         command
-            .env_clear()
             .env("KUBECONFIG", self.plane.kubeconfig())
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
@@ -71,8 +70,24 @@ impl Bench {
         })
     }
 
-    pub(crate) fn start_peer(&self, program: &str, arguments: &[&str]) -> Result<Contender> {
+    fn command(&self, program: &str) -> Command {
         let mut command = Command::new(self.target.join(program));
+        command.env_clear();
+        command
+    }
+
+    /// With one of the files in `peers`, on one kind.
+    pub(crate) fn start_kopf(&self, file: &str, plural: &str) -> Result<Contender> {
+        let mut command = self.command("python/bin/kopf");
+        command
+            .args(["run", "--quiet", "--standalone", "--all-namespaces"])
+            .arg(crate::root().join("tests/bench/peers").join(file))
+            .envs([("PLURAL", plural), ("PYTHONDONTWRITEBYTECODE", "1")]);
+        self.spawn(self.new_dir()?, command)
+    }
+
+    pub(crate) fn start_peer(&self, program: &str, arguments: &[&str]) -> Result<Contender> {
+        let mut command = self.command(program);
         command.args(arguments).current_dir(crate::root());
         self.spawn(self.new_dir()?, command)
     }
@@ -85,7 +100,7 @@ impl Bench {
             // As they would be at a restart, since a YAML that was just written is waited for.
             File::open(dir.join("plugins").join(name))?.set_modified(std::time::UNIX_EPOCH)?;
         }
-        let mut command = Command::new(self.target.join("release/kopje"));
+        let mut command = self.command("release/kopje");
         command
             .arg("run")
             .arg("--plugins")

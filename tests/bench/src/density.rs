@@ -13,20 +13,29 @@ const OPERATORS: usize = 100;
 const OBJECTS: usize = 10;
 const IDLE_TIME: Duration = Duration::from_secs(20);
 
-/// Their memory once they have written every object, and then their share of a core in percent.
-fn settle(kinds: &[Objects], version: &str, contenders: &[Contender]) -> Result<[f64; 2]> {
+/// Their memory once they have written every object.
+pub(crate) fn memory(kinds: &[Objects], version: &str, contenders: &[Contender]) -> Result<f64> {
     kinds
         .iter()
         .try_for_each(|kind| wait_for("every status", || Ok(kind.check(version).ok())))?;
-    let sum =
-        |figure: fn(&Contender) -> Result<f64>| contenders.iter().map(figure).sum::<Result<f64>>();
     sleep(Duration::from_secs(1));
-    let memory = sum(Contender::proportional)?;
-    let cpu = sum(Contender::cpu_millis)?;
+    contenders.iter().map(Contender::proportional).sum()
+}
+
+/// That, and then their share of a core in percent.
+fn settle(kinds: &[Objects], version: &str, contenders: &[Contender]) -> Result<[f64; 2]> {
+    let memory = memory(kinds, version, contenders)?;
+    let total_cpu = || {
+        contenders
+            .iter()
+            .map(Contender::cpu_millis)
+            .sum::<Result<f64>>()
+    };
+    let cpu = total_cpu()?;
     sleep(IDLE_TIME);
     Ok([
         memory,
-        (sum(Contender::cpu_millis)? - cpu) / IDLE_TIME.as_secs_f64() / 10.0,
+        (total_cpu()? - cpu) / IDLE_TIME.as_secs_f64() / 10.0,
     ])
 }
 

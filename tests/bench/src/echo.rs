@@ -19,7 +19,7 @@ const NAMES: [&str; 5] = [
     "plain kube-rs",
     "kopf",
 ];
-const FIGURES: [&str; 7] = [
+pub(crate) const FIGURES: [&str; 7] = [
     "CPU per object, ms",
     "Time to clear 2,000, s",
     "Peak memory, MiB",
@@ -35,27 +35,19 @@ fn start(bench: &Bench, name: &str) -> Result<Contender> {
         "kopje, durable" => bench.start_kopje(&bench.mirror("widgets", "1", true)?),
         "tuned kube-rs" => bench.start_peer("release/tuned", &[]),
         "plain kube-rs" => bench.start_peer("release/plain", &["widgets", "Widget"]),
-        _ => bench.start_peer(
-            "python/bin/kopf",
-            &[
-                "run",
-                "--quiet",
-                "--standalone",
-                "--all-namespaces",
-                "tests/bench/peers/kopf_echo.py",
-            ],
-        ),
+        _ => bench.start_kopf("kopf_echo.py", "widgets"),
     }
 }
 
-fn round(bench: &Bench, name: &str) -> Result<[f64; 7]> {
-    let idle = start(bench, name).and_then(|idle| (sleep(IDLE_TIME), idle.resident()).1)?;
+/// Returns the `FIGURES`.
+pub(crate) fn round(bench: &Bench, start: &dyn Fn() -> Result<Contender>) -> Result<[f64; 7]> {
+    let idle = start().and_then(|idle| (sleep(IDLE_TIME), idle.resident()).1)?;
     let mut widgets = bench.widgets();
     widgets.grow_to(BACKLOG)?;
     let mut observer = widgets.observe()?;
 
     let began = Instant::now();
-    let contender = start(bench, name)?;
+    let contender = start()?;
     observer.await_handled(BACKLOG)?;
     let seconds = began.elapsed().as_secs_f64();
     let mut writes = 0.0;
@@ -103,7 +95,7 @@ pub(crate) fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
     let mut rounds = vec![Vec::new(); names.len()];
     for _ in 0..bench.options.rounds {
         for (name, rounds) in names.iter().zip(&mut rounds) {
-            rounds.push(round(bench, name)?);
+            rounds.push(round(bench, &|| start(bench, name))?);
             eprintln!("{name}: {:?}", rounds[rounds.len() - 1].map(short));
         }
     }

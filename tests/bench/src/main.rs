@@ -7,6 +7,7 @@ mod daemons;
 mod density;
 mod echo;
 mod fairness;
+mod kopf;
 mod matching;
 mod objects;
 mod report;
@@ -27,6 +28,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Section {
     Matching,
     Echo,
+    Kopf,
     Swap,
     Density,
     Daemons,
@@ -87,6 +89,7 @@ fn main() -> Result<()> {
             match section {
                 Section::Matching => matching::measure(&bench, &mut report),
                 Section::Echo => echo::measure(&bench, &mut report),
+                Section::Kopf => kopf::measure(&bench, &mut report),
                 Section::Swap => swap::measure(&bench, &mut report),
                 Section::Density => density::measure(&bench, &mut report),
                 Section::Daemons => daemons::measure(&bench, &mut report),

@@ -2,6 +2,7 @@
 //! others.
 
 mod crds;
+mod kopf;
 mod languages;
 mod libraries;
 mod packages;

@@ -17,6 +17,8 @@ class _Unmappable:
 
 def install() -> None:
     """Must run before anything imports `socket`, `select` or `ssl`."""
+    if any(isinstance(finder, patches.Finder) for finder in sys.meta_path):
+        return
     modules = {"_socket": sockets.members(), "select": selecting.members(), "_ssl": tls.members()}
     modules["mmap"] = {"mmap": _Unmappable, "PAGESIZE": 65536}
     for name, members in modules.items():

@@ -31,7 +31,11 @@ def stage(project: Path, to: Path) -> list[str]:
 
     shutil.rmtree(to, ignore_errors=True)
     shutil.copytree(project, to, ignore=ignored, ignore_dangling_symlinks=True, copy_function=shutil.copyfile)
-    names = (str(path.relative_to(to)) for path in _walk(to, set()) if path.suffix != ".py")
+    return data_in(to)
+
+
+def data_in(staged: Path) -> list[str]:
+    names = (str(path.relative_to(staged)) for path in _walk(staged, set()) if path.suffix != ".py")
     return [name for name in names if name not in _OF_EVERY_PROJECT]
 
 
@@ -52,7 +56,11 @@ def embed(component: Path, project: Path, sdk: Path, packages: Path, standard_li
                 entry = tarfile.TarInfo(f"{mount}/{path.relative_to(root).as_posix()}")
                 entry.size = len(content)
                 archive.addfile(entry, io.BytesIO(content))
-    body = _leb128(len(_SECTION)) + _SECTION + packed.getvalue()
+    add_section(component, _SECTION, packed.getvalue())
+
+
+def add_section(component: Path, name: bytes, content: bytes) -> None:
+    body = _leb128(len(name)) + name + content
     wasm = component.read_bytes()
     # At the start, since the host does not count custom sections at the end as part of a build.
     component.write_bytes(wasm[:8] + b"\0" + _leb128(len(body)) + body + wasm[8:])

@@ -17,6 +17,7 @@ from commands import BuildError, run
 from extensions import is_wasi_wheel
 
 _FOR_PLUGIN = ("--python-version=3.14", "--python-platform=x86_64-manylinux_2_28")
+_OLDER_PYTHONS = ("3.11", "3.8")
 _UV_VARIABLES = {"index-url": "UV_INDEX_URL", "extra-index-url": "UV_EXTRA_INDEX_URL", "cert": "SSL_CERT_FILE"}
 
 
@@ -54,6 +55,8 @@ class Installer:
     def __init__(self, folder: Path, requirements: list[str], wheels: list[Path]) -> None:
         """`wheels` are the folders whose wheels come before the index's."""
         self.folder, self.requirements, self._wheels = folder, requirements, wheels
+        self.preferences: list[str] = []
+        """Constraints beside those of each installation."""
         self._scratch = folder.with_name("resolution")
         self._environment: dict[str, str] = {}
 
@@ -94,9 +97,10 @@ class Installer:
 
     def _resolve(self, constraints: list[str], installed: Installed) -> list[str]:
         files: list[str | Path] = [self._file("requirements", self.requirements), "--constraints"]
-        files += [self._file("constraints", constraints + self._own_wheels()), "--excludes"]
+        files += [self._file("constraints", constraints + self.preferences + self._own_wheels()), "--excludes"]
         while True:
-            excluded = self._file("excluded", [*installed.native.values()])
+            # The SDK has a kopf of its own.
+            excluded = self._file("excluded", ["kopf", *installed.native.values()])
             try:
                 return self._uv("compile", *files, excluded, *_FOR_PLUGIN, "--no-header", "--no-annotate").splitlines()
             except BuildError as error:
@@ -119,8 +123,11 @@ class Installer:
 
         if not install(pins, *_FOR_PLUGIN):
             for pin in pins:
-                # A release that is older than Python 3.14 has its Python code in the wheels for this machine too.
-                if not install([pin], *_FOR_PLUGIN) and not install([pin]):
+                # A release that is older than Python 3.14 has its Python code in the wheels for older ones too.
+                older = ((f"--python-version={version}", _FOR_PLUGIN[1], "--no-build") for version in _OLDER_PYTHONS)
+                if not any(
+                    install([pin], *platform) for platform in ((*_FOR_PLUGIN, "--no-build"), *older, _FOR_PLUGIN, ())
+                ):
                     installed.native[name_of(pin).replace("-", "_")] = name_of(pin)
 
     def _remove_native_modules(self, installed: Installed) -> None:
@@ -138,6 +145,12 @@ class Installer:
                 elif re.search(r"\.(so(\.[\d.]+)?|dylib|pyd)$", file.name) and path.read_bytes()[:4] != b"\0asm":
                     path.unlink()
                     installed.native[".".join([*file.parts[:-1], file.name.partition(".")[0]])] = name
+
+    def package_of(self, entry: str) -> str | None:
+        """The package that has installed this file or folder."""
+        packages = metadata.distributions(path=[str(self.folder)])
+        found = (one for one in packages if any(file.parts[0] == entry for file in one.files or ()))
+        return next((canonical(package.metadata["Name"]) for package in found), None)
 
     def needed_by(self, name: str) -> list[str]:
         """The packages that lead from one that the project names to this one."""

@@ -6,6 +6,7 @@ use crate::data::object::Object;
 use crate::declare::handler::{Cause, Handler};
 use crate::declare::subscription::Subscription;
 use crate::evaluation::evaluate;
+use crate::settings::Settings;
 use crate::stored::reserved::{changed_marks, keep_marks, strip_marks};
 use crate::work::call_input::{CallInput, Question};
 use crate::work::route::Route;
@@ -98,7 +99,7 @@ impl Review {
             && unmarked(&self.old) == unmarked(&self.new)
     }
 
-    fn is_for(&self, route: &Route, handler: &Handler) -> bool {
+    fn is_for(&self, route: &Route, handler: &Handler, host: &Settings) -> bool {
         let resource = &route.view.resource;
         let asked = [
             "/resource/group",
@@ -119,10 +120,7 @@ impl Review {
                 .operations
                 .contains(&self.text("/operation"))
             && (!resource.namespaced
-                || route
-                    .subscription
-                    .namespaces
-                    .allows_name(self.text("/namespace")))
+                || host.allows_name(&route.subscription.namespaces, self.text("/namespace")))
     }
 
     fn object(&self, route: &Route, state: &Value) -> Option<Arc<Object>> {
@@ -178,7 +176,10 @@ impl WebhookCaller {
                 continue;
             };
             let failure = match self.routes(subscription) {
-                Ok(routes) => match routes.iter().find(|route| review.is_for(route, handler)) {
+                Ok(routes) => match routes
+                    .iter()
+                    .find(|route| review.is_for(route, handler, &self.settings))
+                {
                     Some(route) => self
                         .review(review, route, handler, &mut new, &mut verdict)
                         .await?
@@ -259,7 +260,9 @@ impl WebhookCaller {
         if let Some(failure) = output.failure {
             return Ok(Err(failure.message));
         }
-        verdict.refusal = output.denial.map(|message| (403, message));
+        verdict.refusal = output
+            .denial
+            .map(|message| (output.denial_code.unwrap_or(403), message));
         if new.is_object() {
             output
                 .edits

@@ -28,7 +28,7 @@ pub(crate) struct WebhookCaller {
     guest: Arc<dyn Guest>,
     store: SharedStore,
     catalog: Arc<Catalog>,
-    settings: Arc<Settings>,
+    pub(super) settings: Arc<Settings>,
 }
 
 /// The plugin was swapped or unloaded before it had answered, so the question is asked again.
@@ -55,7 +55,13 @@ impl WebhookCaller {
         subscription: &Arc<Subscription>,
     ) -> Result<Vec<Route>, SubscriptionState> {
         let namespaces = fixed_namespaces(&self.settings, subscription);
-        let (targets, _) = resolve(&self.catalog, self.version(), subscription, namespaces)?;
+        let (targets, _) = resolve(
+            &self.catalog,
+            &self.settings,
+            self.version(),
+            subscription,
+            namespaces,
+        )?;
         let routes = targets.into_iter().map(|target| Route {
             plugin: self.version().name.clone(),
             subscription: subscription.clone(),

@@ -5,6 +5,7 @@ use crate::data::namespaces::Namespaces;
 use crate::data::resource::Resource;
 use crate::declare::handler::Cause;
 use crate::declare::subscription::Subscription;
+use crate::settings::Settings;
 use crate::work::route::Route;
 use serde_json::{Value, json};
 use std::sync::Arc;
@@ -32,14 +33,14 @@ pub(crate) fn webhooks(caller: &WebhookCaller) -> Result<Vec<Webhook>, String> {
                 problem.detail().unwrap_or_default()
             )
         })?;
-        webhooks.extend(Webhook::new(subscription, routes));
+        webhooks.extend(Webhook::new(subscription, routes, &caller.settings));
     }
     Ok(webhooks)
 }
 
 impl Webhook {
     /// None while none of its resources is served.
-    fn new(subscription: &Subscription, routes: Vec<Route>) -> Option<Self> {
+    fn new(subscription: &Subscription, routes: Vec<Route>, host: &Settings) -> Option<Self> {
         let admission = &subscription
             .handler
             .as_ref()
@@ -72,6 +73,9 @@ impl Webhook {
                 .into_iter()
                 .chain(by_name("NotIn", json!(followed.excluded())))
                 .collect(),
+            (Namespaces::Default, None) => {
+                Vec::from_iter(by_name("NotIn", json!(host.patterns.excluded())))
+            }
             (_, named) => Vec::from_iter(named.and_then(|named| by_name("In", json!(named)))),
         };
         let entry = json!({

@@ -23,4 +23,19 @@ pub struct KubernetesEvent {
     pub action: String,
     /// For people.
     pub note: String,
+    /// If it goes to the core API, as kopf's do.
+    pub core: Option<CoreEvent>,
+}
+
+/// What a kopf operator chooses of an Event.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct CoreEvent {
+    /// Its `type`, which may be any word.
+    pub kind: String,
+    /// Its `generateName`.
+    pub name_prefix: String,
+    /// What reports it.
+    pub component: String,
+    /// Which copy of that.
+    pub instance: String,
 }

@@ -48,14 +48,15 @@ impl Call {
         }
     }
 
-    /// Refuses the request.
-    pub fn deny(&self, message: &str) {
+    /// Refuses the request, by default with the status 403.
+    pub fn deny(&self, message: &str, code: Option<u16>) {
         if self.admission_request().is_none() {
             return self.mistake(format!(
                 "only a validate or mutate call can deny a request: {message}"
             ));
         }
         let mut output = self.output();
+        output.denial_code = code;
         output.denial = Some(output.redactor.clean(message, LONGEST_ERROR));
     }
 }

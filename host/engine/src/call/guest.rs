@@ -27,6 +27,8 @@ pub trait InstanceCalls: Send + Sync {
     /// The `startup` calls for an instance that the engine's own did not run in. What they store and
     /// subscribe is dropped.
     fn startup(&self) -> Vec<Arc<Call>>;
+    /// Says that the first instance has been replaced, so that its globals are lost.
+    fn note_restart(&self);
     /// Logs a line about the plugin.
     fn warn(&self, message: &str);
 }

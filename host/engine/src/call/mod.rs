@@ -18,6 +18,7 @@ pub(crate) mod requests;
 pub(crate) mod values;
 
 mod children;
+mod kopf;
 mod marks;
 mod quiet;
 

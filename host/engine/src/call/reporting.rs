@@ -35,19 +35,7 @@ impl Call {
             return self
                 .mistake("an Event needs a reason, and a call that has an object and may write");
         };
-        if let Err(why) = self.version.policy.permits_events(&regarding.namespace) {
-            if self
-                .version
-                .rate_limits
-                .events
-                .is_complaint_due(self.client.gate.now())
-            {
-                self.report(
-                    Level::Warn,
-                    format!("its Events are not posted, since {why}"),
-                );
-            }
-        } else if self.take_line() {
+        if self.may_post(self.version.policy.permits_events(&regarding.namespace)) {
             let (reason, note) = {
                 let redactor = &self.output().redactor;
                 (redactor.clean(reason, 128), redactor.clean(note, 1024))
@@ -64,8 +52,28 @@ impl Call {
                 reason,
                 action,
                 note,
+                core: None,
             });
         }
+    }
+
+    /// Counts an Event that is permitted, and now and then logs one that is not.
+    pub(super) fn may_post(&self, permitted: Result<(), String>) -> bool {
+        let Err(why) = permitted else {
+            return self.take_line();
+        };
+        if self
+            .version
+            .rate_limits
+            .events
+            .is_complaint_due(self.client.gate.now())
+        {
+            self.report(
+                Level::Warn,
+                format!("its Events are not posted, since {why}"),
+            );
+        }
+        false
     }
 
     /// Takes in a value of one of the plugin's own metrics.
@@ -140,7 +148,8 @@ impl Call {
         if let Some(denial) = output.denial.as_ref().filter(|_| output.failure.is_none()) {
             return self.report_end(Level::Info, "denied", denial.clone(), output);
         }
-        let is_routine = self.cause == Cause::Timer || self.cause.is_read_only();
+        let was_skipped = self.handler.is_kopfs() && !output.accepted;
+        let is_routine = self.cause == Cause::Timer || self.cause.is_read_only() || was_skipped;
         match &output.failure {
             None => self.report_end(
                 if is_routine {

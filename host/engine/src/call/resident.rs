@@ -57,6 +57,12 @@ impl InstanceCalls for ResidentCalls {
             .collect()
     }
 
+    fn note_restart(&self) {
+        if self.0.version().has_kopf_handlers() {
+            self.0.state.begin_epoch();
+        }
+    }
+
     fn warn(&self, message: &str) {
         self.0
             .gate

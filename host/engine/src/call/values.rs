@@ -103,6 +103,10 @@ impl Call {
 
     /// The values under a key of an index; with no key, the index's keys.
     pub fn lookup(&self, index: &str, key: Option<&str>) -> Result<Vec<String>, ApiError> {
+        // Any of a kopf operator's code may hold an index, and look at it before it is complete.
+        if self.cause == Cause::Background && self.version.has_kopf_handlers() {
+            return Ok(self.client.state.lookup_in_any_version(index, key));
+        }
         if !self.handler.reads.iter().any(|read| read == index) {
             let fix = format!(
                 "declare reads({index:?}) on handler {:?}, so that it waits until the index is \

@@ -9,6 +9,15 @@ use super::path::FieldPath;
 use serde_json::{Value, json};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+/// What a handler may name under `metadata` beside the essence.
+const OTHER_METADATA: [&str; 6] = [
+    "ownerReferences",
+    "name",
+    "namespace",
+    "uid",
+    "creationTimestamp",
+    "deletionTimestamp",
+];
 
 pub(crate) fn input_of(object: &Value, fields: &[FieldPath]) -> Value {
     if fields.is_empty() {
@@ -104,18 +113,17 @@ fn restore(object: &mut Value, patch: &Value, input: &Value) {
 /// Refuses the fields that kopje's own writes change, since a handler on them would never rest.
 pub(crate) fn check_watchable(field: &FieldPath) -> Result<(), String> {
     let second = field.keys().get(1).map(String::as_str);
-    if field.keys()[0] == "metadata"
-        && !matches!(second, Some("labels" | "annotations" | "ownerReferences"))
-    {
+    let is_known = |key| ["labels", "annotations"].contains(&key) || OTHER_METADATA.contains(&key);
+    if field.keys()[0] == "metadata" && !second.is_some_and(is_known) {
         return Err(format!(
-            "field {field} cannot be watched; under metadata, name labels, annotations or \
-             ownerReferences"
+            "field {field} cannot be watched; under metadata, name labels, annotations, {}",
+            OTHER_METADATA.join(", ")
         ));
     }
     Ok(())
 }
 
-fn authored_metadata(metadata: &Value, with_owners: bool) -> Vec<(&str, Part<'_>)> {
+fn authored_metadata(metadata: &Value, with_others: bool) -> Vec<(&str, Part<'_>)> {
     let all = &metadata["annotations"];
     let keys = all.as_object().into_iter().flat_map(|all| all.keys());
     let kopfs: Vec<&str> = keys
@@ -132,14 +140,15 @@ fn authored_metadata(metadata: &Value, with_owners: bool) -> Vec<(&str, Part<'_>
     };
     let annotations =
         (!annotations.is_empty()).then_some(("annotations", Part::Members(annotations)));
-    [
-        whole("labels"),
-        annotations,
-        whole("ownerReferences").filter(|_| with_owners),
-    ]
-    .into_iter()
-    .flatten()
-    .collect()
+    let others = OTHER_METADATA
+        .into_iter()
+        .filter(|_| with_others)
+        .map(whole);
+    [whole("labels"), annotations]
+        .into_iter()
+        .chain(others)
+        .flatten()
+        .collect()
 }
 
 fn is_bookkeeping(key: &str, prefixes_of_kopf: &[&str]) -> bool {

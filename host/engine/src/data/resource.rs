@@ -15,7 +15,7 @@ pub struct Resource {
     pub plural: String,
     /// The kind of its objects.
     pub kind: String,
-    /// Its singular and short names.
+    /// Its short names, and last its singular.
     pub aliases: Vec<String>,
     /// Such as `all`.
     pub categories: Vec<String>,
@@ -25,6 +25,10 @@ pub struct Resource {
     pub watchable: bool,
     /// Whether status is written through a subresource.
     pub has_status: bool,
+    /// Such as `status` and `scale`.
+    pub subresources: Vec<String>,
+    /// As discovery lists them.
+    pub verbs: Vec<String>,
 }
 
 impl Resource {

@@ -93,6 +93,8 @@ pub struct HandlerSpec {
     pub fails_open: bool,
     /// Whether it lets other calls run on the event loop while it waits.
     pub is_async: bool,
+    /// If it follows kopf's rules, its id in kopf.
+    pub kopf_id: Option<String>,
 }
 
 /// One subscription. Run-time ones are saved in records in this form.

@@ -125,6 +125,8 @@ pub(crate) struct Handler {
     pub(crate) schedule: Schedule,
     pub(crate) grace: Duration,
     pub(crate) admission: Admission,
+    /// If it follows kopf's rules, its id in kopf. Empty for one that kopf would not have.
+    pub(crate) kopf_id: Option<String>,
 }
 
 impl Handler {
@@ -178,6 +180,7 @@ impl Handler {
                 spec,
                 triggers.contains(&Cause::Validate) || triggers.contains(&Cause::Mutate),
             )?,
+            kopf_id: spec.kopf_id.clone(),
             triggers,
         };
         handler.check_combination(spec)?;
@@ -282,6 +285,10 @@ impl Handler {
         self.triggers
             .iter()
             .all(|trigger| triggers.contains(trigger))
+    }
+
+    pub(crate) fn is_kopfs(&self) -> bool {
+        self.kopf_id.is_some()
     }
 
     pub(crate) fn holds_finalizer(&self) -> bool {

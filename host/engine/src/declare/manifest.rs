@@ -2,6 +2,7 @@
 
 use super::declaration::{Declaration, SubscriptionSpec};
 use super::handler::{Cause, Handler, check_id};
+use super::kopf::KopfTakeover;
 use super::metrics::check_metrics;
 use super::needs::{Need, needs_of};
 use super::policy::{Policy, Rights};
@@ -159,6 +160,11 @@ impl Manifest {
         })
     }
 
+    /// Whether any of its handlers follows kopf's rules.
+    pub(crate) fn has_kopf_handlers(&self) -> bool {
+        self.handlers.iter().any(|handler| handler.is_kopfs())
+    }
+
     /// The user that it impersonates.
     pub fn account(&self) -> Option<&str> {
         self.account.as_deref()
@@ -265,13 +271,4 @@ fn check_subscriptions(
         }
     }
     Ok(subscriptions)
-}
-
-/// The names under which a kopf operator kept its state.
-#[derive(Clone, Debug)]
-pub struct KopfTakeover {
-    /// Of its annotations.
-    pub prefix: String,
-    /// Its finalizer.
-    pub finalizer: String,
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod access;
 pub(crate) mod declaration;
+pub(crate) mod kopf;
 pub(crate) mod quotas;
 
 mod admission;

@@ -6,7 +6,6 @@ use super::manifest::Manifest;
 use super::needs::Need;
 use super::policy::Policy;
 use crate::data::catalog::Catalog;
-use crate::data::namespaces::Namespaces;
 use crate::settings::Settings;
 
 impl Manifest {
@@ -29,7 +28,7 @@ impl Manifest {
         if self
             .subscriptions
             .iter()
-            .any(|s| matches!(s.namespaces, Namespaces::Followed { .. }))
+            .any(|s| s.follows_namespaces(host))
         {
             rules.push(Grant::new("", "namespaces", &["list", "watch"], None));
         }

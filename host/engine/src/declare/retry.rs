@@ -21,6 +21,8 @@ pub enum Severity {
     Permanent,
     /// Report it, and count the change as handled.
     Ignored,
+    /// Nothing is wrong, but the change needs another call after the delay.
+    Postponed(Duration),
 }
 
 #[derive(Debug)]

@@ -8,6 +8,7 @@ use crate::data::object::{Object, Reference};
 use crate::data::path::FieldReader;
 use crate::data::resource_name::ResourceName;
 use crate::data::selector::Selector;
+use crate::settings::Settings;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::sync::Arc;
@@ -264,6 +265,15 @@ impl Subscription {
             .first_unmet(|key| object.label(key))
             .map(|key| format!("the label filter on {key}"));
         by_label.or_else(|| by_field().map(|test| format!("the field filter on {}", test.path)))
+    }
+
+    /// Whether its namespaces are chosen as they come and go, by its own filters or the host's.
+    pub(crate) fn follows_namespaces(&self, host: &Settings) -> bool {
+        match self.namespaces {
+            Namespaces::Followed { .. } => true,
+            Namespaces::Default => !host.patterns.is_empty() && !self.resources.is_empty(),
+            Namespaces::Named(_) => false,
+        }
     }
 
     pub(crate) fn webhook(&self) -> Option<Cause> {

@@ -57,6 +57,7 @@ pub(crate) struct Target {
 /// What a subscription's names stand for, and those that stand for nothing yet.
 pub(crate) fn resolve(
     catalog: &Catalog,
+    host: &Settings,
     manifest: &Manifest,
     subscription: &Subscription,
     namespaces: Option<&NamespaceSet>,
@@ -100,6 +101,7 @@ pub(crate) fn resolve(
                 continue;
             }
             match target(
+                host,
                 manifest,
                 subscription,
                 resource,
@@ -133,6 +135,7 @@ pub(crate) fn too_many_watches(manifest: &Manifest) -> SubscriptionState {
 }
 
 fn target(
+    host: &Settings,
     manifest: &Manifest,
     subscription: &Subscription,
     resource: Arc<Resource>,
@@ -164,7 +167,7 @@ fn target(
     match &mut namespaces {
         // A pattern chooses among the namespaces that are granted; having none of them is a
         // mistake.
-        Some(all) if matches!(subscription.namespaces, Namespaces::Followed { .. }) => {
+        Some(all) if subscription.follows_namespaces(host) => {
             let first = all.first().cloned();
             all.retain(|name| permit(name).is_ok());
             first
@@ -208,11 +211,12 @@ pub(crate) fn check_subscription(
     subscription: &Subscription,
 ) -> Result<(), SubscriptionState> {
     let none_yet = NamespaceSet::new();
-    let namespaces = match &subscription.namespaces {
-        Namespaces::Followed { .. } if subscription.webhook().is_none() => Some(&none_yet),
-        _ => fixed_namespaces(host, subscription),
+    let namespaces = if subscription.follows_namespaces(host) && subscription.webhook().is_none() {
+        Some(&none_yet)
+    } else {
+        fixed_namespaces(host, subscription)
     };
-    resolve(catalog, manifest, subscription, namespaces).map(drop)
+    resolve(catalog, host, manifest, subscription, namespaces).map(drop)
 }
 
 impl Manifest {

@@ -32,6 +32,16 @@ pub(super) async fn attempt_with(
     input: Digest,
 ) -> Option<Output> {
     let entry = begin(pass, task, input)?;
+    call_attempt(pass, task, entry, input).await
+}
+
+/// The same, for an attempt that has begun.
+pub(super) async fn call_attempt(
+    pass: &mut Pass<'_>,
+    task: &Task,
+    entry: Entry,
+    input: Digest,
+) -> Option<Output> {
     note_begun(pass, task).await;
     if task.cause == Cause::Reconcile {
         pass.client.state.forget_readings(&pass.job.key, task.id());

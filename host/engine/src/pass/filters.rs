@@ -5,9 +5,11 @@ use super::calls::run_call;
 use super::context::Pass;
 use crate::data::digest::Digest;
 use crate::declare::handler::{Cause, Handler};
+use crate::declare::kopf::KopfSettings;
 use crate::declare::subscription::Subscription;
 use crate::evaluation::evaluate;
 use crate::plan::inputs::event_input;
+use crate::plan::kopf::is_selected;
 use crate::plan::leave::forget_unmatched;
 use crate::plan::task::Task;
 use crate::work::inbox::Event;
@@ -35,8 +37,18 @@ pub(super) async fn apply_late_filters(pass: &mut Pass<'_>) {
     }
 }
 
+fn is_kopfs(subscription: &Subscription) -> bool {
+    subscription
+        .handler
+        .as_deref()
+        .is_some_and(Handler::is_kopfs)
+}
+
 /// None if a filter failed.
 async fn verdict(pass: &mut Pass<'_>, subscription: &Arc<Subscription>) -> Option<bool> {
+    if is_kopfs(subscription) && !is_selected(pass.job, pass.plan.draft.patched()) {
+        return Some(false);
+    }
     if !subscription.expressions.is_empty()
         && !passes_cel(pass, subscription, pass.plan.draft.patched().clone()).await?
     {
@@ -91,6 +103,13 @@ pub(super) async fn accepts_event(
     handler: &Arc<Handler>,
 ) -> bool {
     let subscription = &event.subscription;
+    let settings = pass.job.version.kopf_settings.get();
+    if is_kopfs(subscription)
+        && settings.is_some_and(KopfSettings::has_selectors)
+        && !is_selected(pass.job, &event.object.to_value().unwrap_or_default())
+    {
+        return false;
+    }
     if !subscription.expressions.is_empty() {
         let object = Arc::new(event.object.to_value().unwrap_or_default());
         if passes_cel(pass, subscription, object).await != Some(true) {

@@ -15,6 +15,7 @@ mod children;
 mod attempt;
 
 mod filters;
+mod kopf;
 mod leave;
 
 mod triggers;

@@ -4,6 +4,7 @@ use super::children::release::release_children;
 use super::commit::commit;
 use super::context::Pass;
 use super::filters::apply_late_filters;
+use super::kopf::run_kopf_handlers;
 use super::leave::end_unmatched_entries;
 use super::triggers::{Daemons, deliver_events, order_daemons, run_due, run_indexes, run_timers};
 use super::verify::{confirm_object, has_set_ready, recover_record};
@@ -16,6 +17,7 @@ use crate::plan::close::{close, close_on_standby};
 use crate::plan::conditions::{correct_status, find_problem};
 use crate::plan::entries::open_entries;
 use crate::plan::failover::skip_if_deleted_before_failover;
+use crate::plan::kopf::repeat_start;
 use crate::plan::messages::{force_reconciles, take_message};
 use crate::plan::pass_plan::{Plan, READ_RETRY};
 use crate::plan::reporter::Reporter;
@@ -25,7 +27,7 @@ use crate::time::later;
 use crate::work::inbox::{Inbox, Message};
 use crate::work::job::{Finish, Job};
 use crate::work::key::Presence;
-use crate::work::progress::is_backed_up;
+use crate::work::progress::{Progress, is_backed_up};
 use std::sync::Arc;
 
 pub(crate) async fn run_pass(
@@ -40,7 +42,11 @@ pub(crate) async fn run_pass(
         force_reconcile,
         causes,
     } = inbox;
-    let plan = match open(client, job).await {
+    let mut progress = job.progress.as_deref().cloned().unwrap_or_default();
+    if job.progress.is_some() && progress.epoch != job.epoch && job.version.has_kopf_handlers() {
+        repeat_start(job, &mut progress, &mut events);
+    }
+    let plan = match open(client, job, progress).await {
         Ok(plan) => plan,
         Err(finish) => return *finish,
     };
@@ -94,8 +100,11 @@ pub(crate) async fn run_pass(
 }
 
 /// Gets the object's current state. The error is what a pass that cannot run hands back.
-async fn open<'a>(client: &'a Client, job: &'a Job) -> Result<Plan<'a>, Box<Finish>> {
-    let mut progress = job.progress.as_deref().cloned().unwrap_or_default();
+async fn open<'a>(
+    client: &'a Client,
+    job: &'a Job,
+    mut progress: Progress,
+) -> Result<Plan<'a>, Box<Finish>> {
     progress.enter(job.epoch);
     progress.awaits_read = true;
     let current = match job.presence {
@@ -177,6 +186,7 @@ async fn run_handlers(pass: &mut Pass<'_>) -> Daemons {
         return daemons;
     }
 
+    run_kopf_handlers(pass).await;
     if !pass.plan.is_ending() {
         run_due(pass, Cause::Resume).await;
         run_due(pass, Cause::Create).await;

@@ -16,11 +16,14 @@ use crate::work::job::{DaemonOrder, Job};
 use crate::work::key::Presence;
 use std::collections::VecDeque;
 
-/// For the triggers that need nothing but a call when they are due.
+/// For the triggers that need nothing but a call when they are due. It leaves out the handlers that
+/// follow kopf's rules.
 pub(super) async fn run_due(pass: &mut Pass<'_>, trigger: Cause) {
     for (id, handler) in pass.plan.matches.triggered(trigger) {
         let now = pass.now();
-        if let Some(task) = due_task(&mut pass.plan, trigger, &id, &handler, now) {
+        if !handler.is_kopfs()
+            && let Some(task) = due_task(&mut pass.plan, trigger, &id, &handler, now)
+        {
             attempt(pass, &task).await;
         }
     }
@@ -66,6 +69,9 @@ pub(super) async fn run_indexes(pass: &mut Pass<'_>) {
         } else {
             continue;
         };
+        if output.as_ref().is_some_and(|output| output.keeps_rows) {
+            continue;
+        }
         pass.client.state.set_rows(
             &job.key,
             &id,

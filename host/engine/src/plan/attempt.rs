@@ -28,9 +28,22 @@ pub(crate) fn begin_attempt(
     let mut entry = plan.entry(&task.key).cloned().unwrap_or_default();
     // Cleaning up is one change however the object is edited meanwhile.
     let outlasts_edits = matches!(task.cause, Cause::Delete | Cause::Leave);
+    // Under kopf's rules so is any change, and its delay and count go on.
+    let goes_on = task.handler.is_kopfs() && !task.cause.is_read_only();
     let is_same_change = |pending: &Pending| {
-        pending.cause == task.cause.name() && (pending.input == input || outlasts_edits)
+        pending.cause == task.cause.name() && (pending.input == input || outlasts_edits || goes_on)
     };
+    if let Some(pending) = entry
+        .pending
+        .as_mut()
+        .filter(|pending| goes_on && pending.input != input)
+    {
+        pending.input = input;
+        // No later update would bring the edit to the steps that have finished.
+        if task.cause == Cause::Update {
+            pending.steps.clear();
+        }
+    }
     let pending = match entry.pending.take() {
         Some(pending)
             if is_same_change(&pending)

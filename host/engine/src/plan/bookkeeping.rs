@@ -1,10 +1,11 @@
 //! What the object should carry of this plugin's: its record and its finalizer, and nothing of a
 //! kopf that the plugin has replaced. If someone else undoes that, it is repaired, with backoff.
 
+use super::kopf::is_selected;
 use super::pass_plan::Plan;
 use crate::data::input::input_of;
-use crate::declare::handler::Handler;
-use crate::declare::manifest::KopfTakeover;
+use crate::declare::handler::{Cause, Handler};
+use crate::declare::kopf::KopfTakeover;
 use crate::stored::finalizers::{has_finalizer, set_finalizer};
 use crate::stored::record::Record;
 use crate::time::{Backoff, later};
@@ -50,21 +51,56 @@ pub(crate) fn lacks_finalizer(plan: &Plan<'_>) -> bool {
     wants_finalizer(plan) && !has_own_finalizer(plan)
 }
 
-/// With whether kopf's finalizer must stay: on a terminating object it stands in for ours.
-fn kopf_takeover<'a>(plan: &Plan<'a>) -> Option<(&'a KopfTakeover, bool)> {
-    let kopf = plan.job.version.kopf.as_ref()?;
-    let is_ours = (!plan.matches.is_empty() || plan.record.was_written())
-        && !is_any_undecided(plan, Handler::is_durable)
-        && !plan.record.is_frozen();
-    is_ours.then(|| (kopf, plan.is_ending() && plan.record.next.needs_finalizer()))
+/// What of kopf's is to come off the object.
+struct KopfTraces<'a> {
+    state: &'a KopfTakeover,
+    annotations: bool,
+    finalizer: bool,
+}
+
+fn kopf_traces<'a>(plan: &Plan<'a>) -> Option<KopfTraces<'a>> {
+    let version = &plan.job.version;
+    let state = version.takeover()?;
+    if is_any_undecided(plan, Handler::is_durable) || plan.record.is_frozen() {
+        return None;
+    }
+    let (owns_annotations, owns_finalizer) = if version.kopf.is_some() {
+        let is_ours = !plan.matches.is_empty() || plan.record.was_written();
+        (is_ours, is_ours)
+    } else {
+        // What an operator only watches may be another kopf operator's.
+        let mut handlers = plan
+            .job
+            .matched
+            .iter()
+            .filter_map(|route| route.subscription.handler.as_ref());
+        let holds = |handler: &Handler| {
+            handler.is_kopfs() && (handler.is_durable() || handler.has(Cause::Timer))
+        };
+        let mut entries = plan.record.next.entries.values();
+        let is_ours =
+            entries.any(|entry| entry.kopf && (entry.created || entry.is_being_created()));
+        (
+            is_ours,
+            is_ours
+                || (handlers.any(|handler| holds(handler))
+                    && is_selected(plan.job, plan.draft.stored())),
+        )
+    };
+    // On a terminating object, kopf's finalizer stands in for ours.
+    let stands_in = plan.is_ending() && plan.record.next.needs_finalizer();
+    let object = plan.draft.stored();
+    Some(KopfTraces {
+        state,
+        annotations: owns_annotations && state.has_annotations(object),
+        finalizer: owns_finalizer && !stands_in && has_finalizer(object, &state.finalizer),
+    })
 }
 
 fn needs_repair(plan: &Plan<'_>) -> bool {
     plan.record.is_rolled_back()
         || wants_finalizer(plan) != has_own_finalizer(plan)
-        || kopf_takeover(plan).is_some_and(|(kopf, keep_finalizer)| {
-            kopf.has_traces(plan.draft.stored(), keep_finalizer)
-        })
+        || kopf_traces(plan).is_some_and(|traces| traces.annotations || traces.finalizer)
 }
 
 /// Whether to write the record although nothing in it has changed. Something that strips it
@@ -108,8 +144,13 @@ pub(super) fn write_bookkeeping(plan: &Plan<'_>, object: &mut Value) -> Option<R
     let is_due = plan.record.has_changes() || plan.record.is_rolled_back();
     let record = is_due.then(|| plan.record.write_into(object, !plan.job.is_secret()));
     set_finalizer(object, &plan.record.keys.usual, wants_finalizer(plan));
-    if let Some((kopf, keep_finalizer)) = kopf_takeover(plan) {
-        kopf.erase(object, keep_finalizer);
+    if let Some(traces) = kopf_traces(plan) {
+        if traces.annotations {
+            traces.state.erase_annotations(object);
+        }
+        if traces.finalizer {
+            set_finalizer(object, &traces.state.finalizer, false);
+        }
     }
     record
 }

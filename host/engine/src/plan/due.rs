@@ -4,6 +4,7 @@
 //! it.
 
 use super::begun::was_cut_off;
+use super::kopf::is_being_created;
 use super::pass_plan::Plan;
 use super::task::Task;
 use crate::data::digest::Digest;
@@ -37,7 +38,9 @@ pub(crate) fn due_task(
         Cause::Delete => {
             plan.is_ending()
                 && plan.job.daemons.is_empty()
-                && plan.entry(&task.key).is_none_or(|entry| !entry.deleted)
+                && plan
+                    .entry(&task.key)
+                    .map_or(!(is_durable && handler.is_kopfs()), |entry| !entry.deleted)
         }
         Cause::Reconcile => is_reconcile_due(plan, &task, now),
         _ => false,
@@ -118,6 +121,9 @@ fn is_update_due(plan: &mut Plan<'_>, task: &Task) -> bool {
     let Some(mut entry) = entry.cloned() else {
         return false;
     };
+    if handler.is_kopfs() && is_being_created(plan) {
+        return false;
+    }
     rebase(plan, &mut entry, handler);
 
     let digest = plan.draft.digest(handler);

@@ -1,6 +1,9 @@
 //! Brings the record's entries into line with the running version and with what matches.
 
 use super::begun::was_cut_off;
+use super::kopf::{
+    handled_by_kopf, is_being_created, is_released, is_untouched, last_handled, take_progress,
+};
 use super::pass_plan::Plan;
 use super::restore::adopt_restored_entry;
 use crate::data::digest::Digest;
@@ -11,6 +14,7 @@ use crate::stored::record::{Entry, FORMAT, Unusable};
 use crate::stored::record_draft::RECORD_LIMIT;
 use crate::work::key::Presence;
 use serde_json::Value;
+use std::sync::Arc;
 
 /// Estimated for each new entry, with room for a failure in it.
 const ENTRY_SIZE: usize = 256;
@@ -23,6 +27,15 @@ pub(crate) fn open_entries(plan: &mut Plan<'_>) {
     if plan.job.progress.is_none() {
         plan.progress.inherited |= plan.record.was_written() || handled_by_kopf(plan).is_some();
     }
+    // Before entries are dropped, since a handler may only have been renamed.
+    let is_new = |one: &Arc<Subscription>| {
+        one.is_durable() && !plan.record.next.entries.contains_key(&one.id)
+    };
+    let has_new = plan.matches.subscriptions().any(is_new);
+    let by_kopfs_rules = has_new.then(|| last_handled(plan)).flatten();
+    let by_kopf = (has_new && plan.job.version.kopf.is_some())
+        .then(|| handled_by_kopf(plan))
+        .flatten();
     follow_handlers(plan);
 
     let mut size_and_room = None;
@@ -53,7 +66,12 @@ pub(crate) fn open_entries(plan: &mut Plan<'_>) {
                 .warn_and_post_once("RecordFull", &handler.id, &message);
             plan.matches.remove(&subscription.id);
         } else {
-            let entry = new_entry(plan, &subscription, handler);
+            let handled = if handler.is_kopfs() {
+                &by_kopfs_rules
+            } else {
+                &by_kopf
+            };
+            let entry = new_entry(plan, &subscription, handler, handled.as_ref());
             plan.record
                 .next
                 .entries
@@ -61,11 +79,31 @@ pub(crate) fn open_entries(plan: &mut Plan<'_>) {
         }
     }
     plan.progress.without_room = without_room.into();
+    if is_being_created(plan) {
+        follow_creation(plan);
+    }
+}
+
+/// Under kopf's rules there is nothing to resume of an object that is being created, and no update
+/// before some handler has finished with an earlier state.
+fn follow_creation(plan: &mut Plan<'_>) {
+    plan.progress.inherited = false;
+    if !is_untouched(plan) {
+        return;
+    }
+    for (id, handler) in plan.matches.triggered(Cause::Update) {
+        let entry = plan.record.next.entries.get(&id);
+        if let Some(mut entry) = entry.filter(|entry| entry.kopf && entry.created).cloned() {
+            plan.set_finished(&mut entry, &handler, plan.draft.input(&handler));
+            plan.record.next.entries.insert(id, entry);
+        }
+    }
 }
 
 fn needs_new_entry(plan: &Plan<'_>, id: &SubscriptionId, handler: &Handler) -> bool {
     let Some(entry) = plan.record.next.entries.get(id) else {
-        return !plan.is_ending() || handler.has(Cause::Delete);
+        let is_done_with = handler.is_kopfs() && is_released(plan);
+        return !plan.is_ending() || (handler.has(Cause::Delete) && !is_done_with);
     };
     // A `leave` that failed or was cut off may be half done, so an object that comes back starts
     // afresh.
@@ -133,7 +171,8 @@ fn follow_handlers(plan: &mut Plan<'_>) {
                 }
             }
             Some(_) => {}
-            None if version.has_retired(id.handler()) => {}
+            // A kopf operator may drop or rename a handler without a word.
+            None if entry.kopf || version.has_retired(id.handler()) => {}
             None => {
                 let name = id.handler();
                 let held = if entry.finalizer {
@@ -155,6 +194,8 @@ fn follow_handlers(plan: &mut Plan<'_>) {
 /// Drops what belongs to a trigger that the handler no longer has.
 fn fit_to_triggers(entry: &mut Entry, handler: &Handler) {
     entry.finalizer = handler.holds_finalizer() && !entry.deleted;
+    entry.kopf = handler.is_kopfs();
+    entry.created |= has_nothing_to_create(handler);
     entry.finished.take_if(|_| !handler.has(Cause::Update));
     let mut lacked = [Cause::Create, Cause::Update, Cause::Delete, Cause::Leave]
         .into_iter()
@@ -164,15 +205,13 @@ fn fit_to_triggers(entry: &mut Entry, handler: &Handler) {
         .take_if(|pending| lacked.any(|cause| cause.name() == pending.cause));
 }
 
-fn handled_by_kopf(plan: &Plan<'_>) -> Option<Value> {
-    plan.job
-        .version
-        .kopf
-        .as_ref()?
-        .last_handled(plan.draft.stored())
-}
-
-fn new_entry(plan: &mut Plan<'_>, subscription: &Subscription, handler: &Handler) -> Entry {
+/// `handled` is the state that the handler is to go on from, if it is not to create the object.
+fn new_entry(
+    plan: &mut Plan<'_>,
+    subscription: &Subscription,
+    handler: &Handler,
+    handled: Option<&Value>,
+) -> Entry {
     let version = &plan.job.version;
     // Nothing is left of an entry after `leave`, so only the resource version tells a later
     // `create` from the first. Where an object cannot come back, leaving it out keeps the key
@@ -182,25 +221,25 @@ fn new_entry(plan: &mut Plan<'_>, subscription: &Subscription, handler: &Handler
     } else {
         ""
     };
-    let handled = handled_by_kopf(plan);
     let mut entry = Entry {
         seed: Digest::of(&[&version.name, subscription.id.as_str(), incarnation]).to_string()[..12]
             .to_owned(),
         source: subscription.source.clone().map(Box::new),
+        kopf: handler.is_kopfs(),
         finalizer: handler.holds_finalizer(),
-        created: handled.is_some()
-            || version
-                .kopf
-                .as_ref()
-                .is_some_and(|kopf| kopf.has_created(plan.draft.stored(), handler)),
+        created: handled.is_some() || has_nothing_to_create(handler),
         ..Entry::default()
     };
+    let is_done = take_progress(plan, handler, handled, &mut entry);
     if handler.has(Cause::Update) && (entry.created || !handler.has(Cause::Create)) {
-        let input = input_of(
-            handled.as_ref().unwrap_or(plan.draft.patched()),
-            &handler.fields,
-        );
+        let state = handled.filter(|_| !is_done).unwrap_or(plan.draft.patched());
+        let input = input_of(state, &handler.fields);
         plan.set_finished(&mut entry, handler, input);
     }
     entry
+}
+
+/// Under kopf's rules an object counts as handled whichever change handlers it has.
+fn has_nothing_to_create(handler: &Handler) -> bool {
+    handler.kopf_id.as_ref().is_some_and(|id| !id.is_empty()) && !handler.has(Cause::Create)
 }

@@ -61,9 +61,14 @@ pub(super) fn fail_attempt(
         .redactor
         .clean(&public, LONGEST_RECORDED_ERROR);
 
+    let is_postponed = matches!(failure.severity, Severity::Postponed(_));
     let (level, outcome, sequel) = match next {
         Ok(next) => (
-            Level::Warn,
+            if is_postponed {
+                Level::Debug
+            } else {
+                Level::Warn
+            },
             "retry",
             format!("next in {:.1?}", next.duration_since(now).unsigned_abs()),
         ),
@@ -98,7 +103,8 @@ pub(super) fn fail_attempt(
     }
     // A timer's next tick does not cut short a delay that the handler asked for.
     entry.again = next.ok().filter(|_| {
-        task.cause == Cause::Timer && matches!(failure.severity, Severity::Temporary(Some(_)))
+        task.cause == Cause::Timer
+            && (is_postponed || matches!(failure.severity, Severity::Temporary(Some(_))))
     });
     plan.set_entry(&task.key, Some(entry));
 }
@@ -136,8 +142,10 @@ fn next_attempt(
     if job.presence == Presence::Gone && pending.attempts >= MOST_ATTEMPTS_WHEN_GONE {
         return Err("its object is gone");
     }
-    let Severity::Temporary(delay) = severity else {
-        return Err("the error is permanent");
+    let delay = match severity {
+        Severity::Temporary(delay) => delay,
+        Severity::Postponed(delay) => Some(delay),
+        Severity::Permanent | Severity::Ignored => return Err("the error is permanent"),
     };
     let jitter = Digest::of(&[&pending.key.to_string(), &pending.attempts.to_string()]).fraction();
     handler.retry.next(

@@ -1,5 +1,6 @@
 //! What each kind of call in a pass is given.
 
+use super::kopf::last_handled;
 use super::pass_plan::Plan;
 use super::task::Task;
 use crate::declare::handler::Cause;
@@ -46,6 +47,14 @@ pub(crate) fn attempt_input(plan: &Plan<'_>, task: &Task, entry: &Entry) -> Call
         if let Some(old) = &input.old
             && plan.job.is_secret()
         {
+            input.redactor.learn(old);
+        }
+    }
+    let is_told_state = matches!(task.cause, Cause::Resume | Cause::Delete)
+        || (task.cause == Cause::Predicate && task.handler.is_durable());
+    if task.handler.is_kopfs() && is_told_state {
+        input.old = last_handled(plan);
+        if let Some(old) = input.old.as_ref().filter(|_| plan.job.is_secret()) {
             input.redactor.learn(old);
         }
     }

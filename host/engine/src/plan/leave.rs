@@ -25,6 +25,13 @@ pub(crate) fn unmatched_entries(plan: &Plan<'_>) -> Vec<(SubscriptionId, Arc<Han
         .filter(|id| !plan.matches.contains(id));
     let mut unmatched: Vec<_> = ids
         .filter_map(|id| Some((id.clone(), plan.job.version.handler(id.handler())?.clone())))
+        // Under kopf's rules, an object that matches again goes on from where it was.
+        .filter(|(id, handler)| {
+            !handler.is_kopfs()
+                || handler.holds_finalizer()
+                || plan.is_ending()
+                || plan.filtered_out(id).is_none()
+        })
         .collect();
     unmatched.sort_by_key(|(_, handler)| handler.position);
     unmatched

@@ -12,6 +12,8 @@ pub(crate) mod task;
 
 pub(crate) mod pass_plan;
 
+pub(crate) mod kopf;
+
 pub(crate) mod begun;
 pub(crate) mod bookkeeping;
 pub(crate) mod conditions;

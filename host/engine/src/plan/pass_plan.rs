@@ -141,7 +141,7 @@ impl<'a> Plan<'a> {
     }
 
     /// Notes in the entry and the record that the handler has finished this input.
-    pub(super) fn set_finished(&mut self, entry: &mut Entry, handler: &Handler, input: Value) {
+    pub(crate) fn set_finished(&mut self, entry: &mut Entry, handler: &Handler, input: Value) {
         let digest = self.draft.digest_of(&input);
         entry.finished = Some(Input {
             digest,

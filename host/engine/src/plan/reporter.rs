@@ -98,6 +98,7 @@ impl<'a> Reporter<'a> {
             return;
         };
         self.log.post_event(KubernetesEvent {
+            core: None,
             plugin: self.job.version.name.clone(),
             account: self.job.version.account.clone(),
             is_hosts: true,

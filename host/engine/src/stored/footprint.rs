@@ -5,6 +5,7 @@
 
 use crate::data::digest::Digest;
 use crate::data::resource::Resource;
+use crate::declare::kopf::KopfTakeover;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -70,6 +71,8 @@ pub struct Footprint {
     pub(crate) calls: BTreeMap<Digest, String>,
     /// By the scope of a host, what the plugin's YAML last restricted it to.
     pub restrictions: BTreeMap<String, String>,
+    /// For a kopf operator, where kopf would look for its state.
+    pub kopf: Option<KopfTakeover>,
     /// Whether the host may not read its ConfigMap, so that there may be more.
     pub is_partial: bool,
 }
@@ -99,6 +102,9 @@ impl Footprint {
                 .filter_map(|(key, uid)| Some((key.try_into().ok()?, uid)))
                 .collect(),
             restrictions: under("restrictions-").collect(),
+            kopf: data
+                .get("kopf")
+                .and_then(|text| serde_json::from_str(text).ok()),
             is_partial: false,
         })
     }
@@ -120,6 +126,8 @@ pub enum FootprintEdit {
     Calls(BTreeMap<String, Option<String>>),
     /// Replaces what the hosts of one scope restrict the plugin to.
     Restrictions(String, Option<String>),
+    /// Replaces where kopf would look for its state.
+    Kopf(KopfTakeover),
 }
 
 impl FootprintEdit {
@@ -148,6 +156,7 @@ impl FootprintEdit {
             Self::Restrictions(scope, text) => {
                 [(format!("restrictions-{scope}"), text.clone())].into()
             }
+            Self::Kopf(state) => [("kopf".into(), serde_json::to_string(state).ok())].into(),
         }
     }
 }

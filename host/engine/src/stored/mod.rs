@@ -4,11 +4,11 @@
 pub(crate) mod finalizers;
 pub(crate) mod footprint;
 
-mod kopf;
 pub(crate) mod record;
 pub(crate) mod reserved;
 
 pub(crate) mod begun;
 pub(crate) mod keys;
+mod kopf;
 
 pub(crate) mod record_draft;

@@ -2,6 +2,7 @@
 
 use super::footprint::Place;
 use crate::data::digest::Digest;
+use crate::data::input::{input_digest, rewind};
 use crate::data::object::Reference;
 use crate::data::path::FieldPath;
 use crate::declare::declaration::SubscriptionSpec;
@@ -46,6 +47,9 @@ pub(crate) struct Entry {
     pub(crate) round: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) source: Option<Box<Reference>>,
+    /// Whether its handler follows kopf's rules.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) kopf: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) created: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -73,6 +77,38 @@ pub(crate) struct Input {
     pub(crate) fields: Vec<String>,
     #[serde(flatten)]
     pub(crate) unknown: Map<String, Value>,
+}
+
+impl Entry {
+    /// Whether its handler has a `create` to finish. Only a handler that follows kopf's rules is
+    /// known to have one before an attempt has failed.
+    pub(crate) fn is_being_created(&self) -> bool {
+        let has_failed = self
+            .pending
+            .as_ref()
+            .is_some_and(|pending| pending.cause == "create");
+        has_failed || (self.kopf && !self.created && !self.finalizer && !self.deleted)
+    }
+}
+
+impl Record {
+    /// The object without the changes that its `update` handlers have yet to finish.
+    pub(crate) fn rewind(&self, object: &Value) -> Value {
+        let uid = object["metadata"]["uid"].as_str().unwrap_or_default();
+        let finished = self
+            .entries
+            .values()
+            .filter_map(|entry| entry.finished.as_ref());
+        finished.fold(object.clone(), |rewound, finished| {
+            let fields = finished.field_paths();
+            match self.inputs.get(&finished.digest) {
+                Some(old) if input_digest(uid, object, &fields) != finished.digest => {
+                    rewind(&rewound, old, &fields)
+                }
+                _ => rewound,
+            }
+        })
+    }
 }
 
 impl Input {

@@ -18,8 +18,12 @@ pub(crate) struct Output {
     pub(crate) again: Option<Duration>,
     pub(crate) steps: Steps,
     pub(crate) rows: Vec<(String, String)>,
+    /// Whether an `index` call leaves the object's rows as they are.
+    pub(crate) keeps_rows: bool,
+    /// A predicate's answer. In any other call, whether the handler's own filters let it run.
     pub(crate) accepted: bool,
     pub(crate) denial: Option<String>,
+    pub(crate) denial_code: Option<u16>,
     pub(crate) warnings: Vec<String>,
     /// What a probe shows, as JSON.
     pub(crate) result: Option<Value>,
@@ -44,6 +48,7 @@ impl Output {
     pub(crate) fn result_name(&self) -> &'static str {
         match (&self.failure, &self.denial) {
             (Some(_), _) if self.has_trapped => "trap",
+            (Some(failure), _) if matches!(failure.severity, Severity::Postponed(_)) => "ok",
             (Some(_), _) => "error",
             (None, Some(_)) => "denied",
             (None, None) => "ok",

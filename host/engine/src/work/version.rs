@@ -1,6 +1,7 @@
 //! A version of a plugin in the role in which this replica runs it.
 
 use super::rate_limits::RateLimits;
+use crate::declare::kopf::{KopfSettings, KopfTakeover};
 use crate::declare::manifest::Manifest;
 use crate::ports::observer::Observer;
 use crate::ports::role::Role;
@@ -8,7 +9,7 @@ use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::Shared;
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 /// Resolves when nothing holds a [`RunningVersion`] any more.
 pub(crate) type Released = Shared<oneshot::Receiver<()>>;
@@ -19,6 +20,8 @@ pub(crate) struct RunningVersion {
     pub(crate) role: Role,
     pub(crate) observer: Option<Arc<dyn Observer>>,
     pub(crate) rate_limits: Arc<RateLimits>,
+    /// Set by a kopf operator's `startup`.
+    pub(crate) kopf_settings: OnceLock<KopfSettings>,
     /// Never sent. Dropping it resolves `released`.
     _in_use: oneshot::Sender<()>,
     released: Released,
@@ -37,6 +40,7 @@ impl RunningVersion {
             role,
             observer,
             rate_limits,
+            kopf_settings: OnceLock::new(),
             _in_use,
             released: released.shared(),
         })
@@ -55,6 +59,13 @@ impl RunningVersion {
     /// Whether it can go on from what another version has in memory, as it does at a swap.
     pub(crate) fn can_continue(&self, other: &Self) -> bool {
         self.role.is_same_term(&other.role) && self.account == other.account
+    }
+
+    /// Where to take objects over from. The YAML overrides the operator's own settings.
+    pub(crate) fn takeover(&self) -> Option<&KopfTakeover> {
+        self.kopf
+            .as_ref()
+            .or(self.kopf_settings.get().map(|settings| &settings.state))
     }
 
     pub(crate) fn released(&self) -> Released {

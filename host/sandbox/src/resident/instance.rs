@@ -98,6 +98,15 @@ impl ResidentInstance {
         calls: &dyn InstanceCalls,
         activation: &CancellationToken,
     ) -> Result<Arc<Self>, String> {
+        let started = Self::start(factory, calls, activation).await;
+        started.map_err(|why| format!("a new instance does not start, since {why}"))
+    }
+
+    async fn start(
+        factory: &Arc<Factory>,
+        calls: &dyn InstanceCalls,
+        activation: &CancellationToken,
+    ) -> Result<Arc<Self>, String> {
         let instance = Self::new(factory, calls, activation).await?;
         for call in calls.startup() {
             call.startup_result(match instance.run(&call, true, activation).await {

@@ -69,9 +69,15 @@ impl Places {
             .collect();
         let blocking: HashSet<_> = blocking.into_iter().filter_map(place_of).collect();
         let could_stall = |place: &Place| blocking.iter().any(|other| other != place);
+        // kopf's share the operator's globals. Its blocking calls let them run at each wait.
+        let others = declaration
+            .handlers
+            .iter()
+            .filter(|handler| handler.kopf_id.is_none());
+        let apart = others.filter_map(|handler| own_places.get(&handler.id).copied());
         Self {
             async_handlers: asynchronous.iter().map(|one| one.id.clone()).collect(),
-            apart: Mutex::new(own_places.values().copied().filter(could_stall).collect()),
+            apart: Mutex::new(apart.filter(could_stall).collect()),
             own_places,
             numbered_turns: Semaphore::new(instances.min(Semaphore::MAX_PERMITS)),
             webhook_turn: Semaphore::new(1),

@@ -22,16 +22,18 @@ type State = Option<Result<Arc<ResidentInstance>, String>>;
 pub(super) struct Restarter(watch::Receiver<State>);
 
 impl Restarter {
-    /// `first` is an instance in which `startup` has run.
+    /// `first` is an instance in which `startup` has run. `is_main` says whether it keeps the
+    /// instance that most calls run in.
     pub(super) fn spawn(
         factory: Arc<Factory>,
         calls: Arc<dyn InstanceCalls>,
         activation: CancellationToken,
+        is_main: bool,
         first: Option<Arc<ResidentInstance>>,
     ) -> Self {
         let (state, receiver) = watch::channel(None);
         tokio::spawn(async move {
-            keep_running(&factory, &*calls, &activation, first, state).await;
+            keep_running(&factory, &*calls, &activation, is_main, first, state).await;
         });
         Self(receiver)
     }
@@ -58,10 +60,12 @@ async fn keep_running(
     factory: &Arc<Factory>,
     calls: &dyn InstanceCalls,
     activation: &CancellationToken,
+    is_main: bool,
     mut first: Option<Arc<ResidentInstance>>,
     state: watch::Sender<State>,
 ) {
     let mut failures = 0_u32;
+    let mut has_had_one = false;
     while !activation.is_cancelled() {
         state.send_replace(None);
         let started = match first.take() {
@@ -70,12 +74,14 @@ async fn keep_running(
         };
         let why = match started {
             Err(why) => {
-                let why = format!("a new instance does not start, since {why}");
                 state.send_replace(Some(Err(why.clone())));
                 why
             }
             Ok(instance) => {
                 let began = Instant::now();
+                if std::mem::replace(&mut has_had_one, true) && is_main {
+                    calls.note_restart();
+                }
                 state.send_replace(Some(Ok(instance.clone())));
                 let end = instance.ended().await;
                 let why = instance.redacted(&end.why);

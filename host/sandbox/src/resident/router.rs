@@ -94,6 +94,7 @@ impl Router {
                 self.factory.clone(),
                 self.calls.clone(),
                 self.activation.clone(),
+                place == FIRST,
                 first,
             )
         };
@@ -161,8 +162,7 @@ impl Router {
             "cleanup" => None,
             _ if is_blocking_daemon || is_suspect => {
                 let own = ResidentInstance::started(&self.factory, &*self.calls, &self.activation);
-                let explain = |why| format!("a new instance does not start, since {why}");
-                return Ok((own.await.map_err(explain)?, None));
+                return Ok((own.await?, None));
             }
             _ => Some(self.places.take_turn(call.handler()).await),
         };

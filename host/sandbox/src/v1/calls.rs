@@ -327,7 +327,11 @@ impl calls::HostCall for Host {
     }
 
     fn deny(&mut self, call: Handle, message: String) -> Result<()> {
-        self.call(&call).map(|call| call.deny(&message))
+        self.call(&call).map(|call| call.deny(&message, None))
+    }
+
+    fn deny_with_code(&mut self, call: Handle, message: String, code: u16) -> Result<()> {
+        self.call(&call).map(|call| call.deny(&message, Some(code)))
     }
 
     fn target_version(&mut self, call: Handle) -> Result<Option<String>> {
@@ -412,6 +416,33 @@ impl calls::HostCall for Host {
     fn requeue_after(&mut self, call: Handle, delay: u64) -> Result<()> {
         self.call(&call)
             .map(|call| call.requeue_after(Duration::from_millis(delay)))
+    }
+
+    fn postpone(&mut self, call: Handle, reason: String, delay: u64) -> Result<()> {
+        let severity = Severity::Postponed(Duration::from_millis(delay));
+        self.call(&call)
+            .map(|call| call.fail(Some(severity), reason))
+    }
+
+    fn set_kopf_settings(&mut self, call: Handle, settings: String) -> Result<()> {
+        self.call(&call)
+            .map(|call| call.set_kopf_settings(&settings))
+    }
+
+    fn resources(&mut self, call: Handle, all: bool) -> Result<String> {
+        Ok(self.call(&call)?.resources(all))
+    }
+
+    fn forgotten(&mut self, call: Handle, uids: Vec<String>) -> Result<Vec<String>> {
+        Ok(self.call(&call)?.forgotten(uids))
+    }
+
+    fn keep_rows(&mut self, call: Handle) -> Result<()> {
+        self.call(&call).map(|call| call.keep_rows())
+    }
+
+    fn post_core_event(&mut self, call: Handle, event: String) -> Result<()> {
+        self.call(&call).map(|call| call.post_core_event(&event))
     }
 
     fn fail(&mut self, call: Handle, message: String) -> Result<()> {

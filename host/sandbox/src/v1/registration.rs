@@ -303,6 +303,10 @@ impl registration::HostHandler for Host {
         self.edit_handler(&handler, 0, |spec| spec.is_async = true)
     }
 
+    fn as_in_kopf(&mut self, handler: Resource<Handler>, id: String) -> Result<()> {
+        self.edit_handler(&handler, id.len(), |spec| spec.kopf_id = Some(id))
+    }
+
     fn fail_open(&mut self, handler: Resource<Handler>) -> Result<()> {
         self.edit_handler(&handler, 0, |spec| spec.fails_open = true)
     }

@@ -11,7 +11,7 @@ use crate::footprints::Footprints;
 use crate::host_io::HostIo;
 use crate::load::context::LoadContext;
 use crate::options::{
-    ClusterOptions, RegistryOptions, StateOptions, TrustOptions, dns_label, scoped_to,
+    ClusterOptions, RegistryOptions, StateOptions, TrustOptions, namespace_patterns,
 };
 use crate::state_dir::StateDir;
 use crate::tooling::local::Target;
@@ -39,7 +39,7 @@ pub(super) struct Options {
     #[arg(value_name = "NEW.wasm")]
     file: PathBuf,
     /// As for `run`; repeatable
-    #[arg(long, short, env = "KOPJE_NAMESPACE", value_name = "NS", value_delimiter = ',', value_parser = dns_label)]
+    #[arg(long, short, env = "KOPJE_NAMESPACE", value_name = "NS", value_parser = namespace_patterns)]
     namespace: Vec<String>,
     /// How long to let it work, if it does not come to rest sooner
     #[arg(long, value_name = "TIME", default_value = "1m", value_parser = humantime::parse_duration)]
@@ -99,7 +99,10 @@ pub(super) async fn diff(
         rediscovery,
     ));
     let dry_run = DryRunIo::new(io.clone());
-    let engine = Engine::new(scoped_to(&namespace), Arc::new(dry_run.clone()));
+    let engine = Engine::new(
+        kopje_engine::Settings::scoped_to(&namespace),
+        Arc::new(dry_run.clone()),
+    );
     tokio::spawn(
         DiscoveryLoop::connect(&client, engine.clone())
             .await

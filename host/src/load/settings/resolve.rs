@@ -21,6 +21,8 @@ const SHORTEST_REFRESH: Duration = Duration::from_secs(1);
 pub(crate) struct Resolved {
     pub(crate) for_engine: PluginSettings,
     pub(crate) for_sandbox: Setup,
+    /// In place of those in `for_sandbox`, if the component is a kopf operator.
+    pub(crate) limits_for_kopf: Limits,
     pub(crate) releases_on_unload: bool,
     /// Those that were read, by namespace and name.
     pub(crate) secrets: Vec<(String, String)>,
@@ -67,7 +69,8 @@ impl Settings {
                 value.as_str().map_or_else(|| value.to_string(), Into::into),
             ));
         }
-        let (limits, quotas) = self.limits.unwrap_or_default().or_defaults();
+        let given = self.limits.unwrap_or_default();
+        let (limits, quotas) = given.or_defaults(Limits::default());
         let allowed_hosts = self
             .allowed_hosts
             .into_iter()
@@ -108,6 +111,7 @@ impl Settings {
                 is_dry_run: context.is_dry_run,
                 proxy: Some(kopje_cluster::proxy_of_environment),
             },
+            limits_for_kopf: given.or_defaults(Limits::for_kopf()).0,
             releases_on_unload: self.on_unload == Some(OnUnload::Release),
         })
     }
@@ -166,40 +170,63 @@ impl shape::Folder {
 }
 
 impl shape::Limits {
-    pub(super) fn or_defaults(self) -> (Limits, Quotas) {
-        let limits = Limits::default();
+    pub(super) fn or_defaults(&self, limits: Limits) -> (Limits, Quotas) {
         let quotas = Quotas::default();
-        let memory = self.memory.map_or(limits.memory, |size| size.0);
+        let memory = self.memory.as_ref().map_or(limits.memory, |size| size.0);
         let limits = Limits {
             memory,
             total_memory: self
                 .total_memory
+                .as_ref()
                 .map_or(limits.total_memory.max(memory), |size| size.0),
-            cpu: self.cpu_time.map_or(limits.cpu, |time| time.0),
-            wall: self.wall_time.map_or(limits.wall, |time| time.0),
-            folders: self.folder_size.map(|size| size.0 as u64),
-            connections: self.connections.map_or(limits.connections, |count| count.0),
-            instances: self.instances.map_or(limits.instances, |count| count.0),
-            compile: self.compile_time.map_or(limits.compile, |time| time.0),
+            cpu: self.cpu_time.as_ref().map_or(limits.cpu, |time| time.0),
+            wall: self.wall_time.as_ref().map_or(limits.wall, |time| time.0),
+            folders: self.folder_size.as_ref().map(|size| size.0 as u64),
+            connections: self
+                .connections
+                .as_ref()
+                .map_or(limits.connections, |count| count.0),
+            instances: self
+                .instances
+                .as_ref()
+                .map_or(limits.instances, |count| count.0),
+            compile: self
+                .compile_time
+                .as_ref()
+                .map_or(limits.compile, |time| time.0),
         };
         let quotas = Quotas {
             concurrent_calls: self
                 .concurrent_calls
+                .as_ref()
                 .map_or(quotas.concurrent_calls, |count| count.0),
-            daemons: self.daemons.map_or(quotas.daemons, |count| count.0),
+            daemons: self
+                .daemons
+                .as_ref()
+                .map_or(quotas.daemons, |count| count.0),
             requests_per_second: self
                 .requests_per_second
+                .as_ref()
                 .map_or(quotas.requests_per_second, |count| count.0),
             http_requests_per_second: self
                 .http_requests_per_second
+                .as_ref()
                 .map_or(quotas.http_requests_per_second, |count| count.0),
             subscriptions: self
                 .subscriptions
+                .as_ref()
                 .map_or(quotas.subscriptions, |count| count.0),
-            watches: self.watches.map_or(quotas.watches, |count| count.0),
-            store_memory: self.store_memory.map_or(quotas.store_memory, |size| size.0),
+            watches: self
+                .watches
+                .as_ref()
+                .map_or(quotas.watches, |count| count.0),
+            store_memory: self
+                .store_memory
+                .as_ref()
+                .map_or(quotas.store_memory, |size| size.0),
             log_per_second: self
                 .log_per_second
+                .as_ref()
                 .map_or(quotas.log_per_second, |size| size.0),
         };
         (limits, quotas)
@@ -214,10 +241,7 @@ impl From<TakeOver> for KopfTakeover {
             finalizer,
         }: TakeOver,
     ) -> Self {
-        Self {
-            prefix: prefix.unwrap_or_else(|| "kopf.zalando.org".into()),
-            finalizer: finalizer.unwrap_or_else(|| "kopf.zalando.org/KopfFinalizerMarker".into()),
-        }
+        Self::new(prefix, finalizer)
     }
 }
 

@@ -46,7 +46,10 @@ fn quotes_comments_and_line_ends_make_no_difference() {
         &quoted.replace('\n', "\r\n"),
     ] {
         let settings = Settings::parse(text).unwrap();
-        let (limits, quotas) = settings.limits.unwrap().or_defaults();
+        let (limits, quotas) = settings
+            .limits
+            .unwrap()
+            .or_defaults(kopje_sandbox::Limits::default());
         assert_eq!(
             (limits.memory, quotas.daemons, limits.cpu.as_secs()),
             (128 << 20, 7, 30),

@@ -1,22 +1,20 @@
 //! `kopje build`.
 
-use crate::project::layout::Project;
+use crate::project::selection::Selection;
 use crate::tooling::terminal::Output;
 use anyhow::Result;
 use serde_json::json;
-use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// The project
-    #[arg(default_value = ".")]
-    dir: PathBuf,
+    #[command(flatten)]
+    selection: Selection,
     #[command(flatten)]
     output: Output,
 }
 
-pub(crate) fn build(Options { dir, output }: &Options) -> Result<()> {
-    let file = Project::open(dir)?.build()?;
+pub(crate) fn build(Options { selection, output }: &Options) -> Result<()> {
+    let file = selection.open()?.build()?;
     let size = file.metadata()?.len();
     output.show(&json!({"file": file, "bytes": size}), |_| {
         format!("Built {} ({})", file.display(), bytesize::ByteSize(size))

@@ -5,6 +5,7 @@ use crate::options::{ClusterOptions, RunOptions};
 use crate::project::layout::Project;
 use crate::project::scenario::host::LOCAL_WEBHOOKS;
 use crate::project::scenario::objects::Objects;
+use crate::project::selection::Selection;
 use crate::serve::serve;
 use crate::tooling::files::publish;
 use crate::tooling::local::user_state;
@@ -21,9 +22,8 @@ const POLL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// The project
-    #[arg(default_value = ".")]
-    dir: PathBuf,
+    #[command(flatten)]
+    selection: Selection,
     /// Use the cluster of this kubeconfig instead. The variable KUBECONFIG alone never chooses one
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -37,13 +37,13 @@ pub(crate) struct Options {
 
 pub(crate) async fn dev(
     Options {
-        dir,
+        selection,
         kubeconfig,
         context,
         flags,
     }: Options,
 ) -> Result<()> {
-    let project = Project::open(&dir)?;
+    let project = selection.open()?;
     let options_with = |first: Vec<OsString>| {
         RunOptions::from_flags(
             [
@@ -146,9 +146,11 @@ fn start_plane(project: &Project) -> Result<ControlPlane> {
         )
         .as_bytes(),
     )?;
+    let env = project.scratch().join("env");
     eprintln!(
         "The control plane is up, and has no nodes. For kubectl, in another terminal in this \
-         project:\n\n    . .kopje/env\n"
+         project:\n\n    . {}\n",
+        env.strip_prefix(&project.dir).unwrap_or(&env).display()
     );
     Ok(plane)
 }

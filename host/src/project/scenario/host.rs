@@ -6,7 +6,7 @@ use crate::endpoints::admin::Status;
 use crate::load::candidate::Candidate;
 use crate::load::context::LoadContext;
 use crate::load::settings::shape::with_config;
-use crate::options::{TrustOptions, scoped_to};
+use crate::options::TrustOptions;
 use crate::sources::offline::examine;
 use crate::tooling::admin_client::AdminOptions;
 use crate::tooling::files::publish;
@@ -202,7 +202,7 @@ impl<'a> TestHost<'a> {
         let deployment = Deployment {
             account,
             state_namespace,
-            host: scoped_to(&[]),
+            host: kopje_engine::Settings::scoped_to(&[]),
             leader_elect: false,
             webhook_route: "url".into(),
         };

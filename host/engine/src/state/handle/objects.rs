@@ -132,6 +132,37 @@ impl PluginHandle {
     }
 
     /// None after a swap.
+    /// For a resident instance's own code, which runs before its version is active and after.
+    pub(crate) fn lookup_in_any_version(&self, index: &str, key: Option<&str>) -> Vec<String> {
+        self.with_plugin(|plugin, _| {
+            plugin
+                .indexes
+                .lookup(index, key)
+                .filter(|_| plugin.version.label == self.version.label)
+        })
+        .flatten()
+        .unwrap_or_default()
+    }
+
+    pub(crate) fn follows(&self, uid: &str) -> bool {
+        self.with_plugin(|plugin, _| plugin.objects.follows(uid)) == Some(true)
+    }
+
+    /// Has every object handled as after a swap, if this version is still the active one.
+    pub(crate) fn begin_epoch(&self) {
+        self.update(|plugin, common| {
+            if plugin.version.label == self.version.label {
+                plugin.epoch = common.next_serial();
+                plugin
+                    .objects
+                    .wake_where(&mut common.scheduler, |_, tracked| {
+                        tracked.note_cause(None);
+                        true
+                    });
+            }
+        });
+    }
+
     pub(crate) fn has_complete_indexes(&self, handler: &Handler) -> Option<bool> {
         self.while_active(|plugin, _| plugin.indexes.are_complete_for(handler))
     }

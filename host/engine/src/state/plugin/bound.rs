@@ -27,7 +27,7 @@ pub(crate) struct Bound {
     /// Why it has no routes, although it may be meant to.
     pub(crate) problem: Option<SubscriptionState>,
     pub(crate) state: SubscriptionState,
-    namespaces_watch: Option<WatchId>,
+    pub(crate) namespaces_watch: Option<WatchId>,
     parent_watches: Vec<WatchId>,
     /// Whether the log has said that its parents cannot be watched.
     lacks_parents: bool,
@@ -74,14 +74,20 @@ impl Bound {
     fn acquire_watches(&mut self, version: &Manifest, common: &mut Common) {
         let subscription = self.subscription.clone();
         let mut namespaces = fixed_namespaces(&common.settings, &subscription).cloned();
-        if matches!(subscription.namespaces, Namespaces::Followed { .. }) {
+        if subscription.follows_namespaces(&common.settings) {
             namespaces = self.follow_namespaces(version, common);
             if namespaces.is_none() {
                 self.problem = Some(SubscriptionState::Syncing);
                 return;
             }
         }
-        match resolve(&common.catalog, version, &subscription, namespaces.as_ref()) {
+        match resolve(
+            &common.catalog,
+            &common.settings,
+            version,
+            &subscription,
+            namespaces.as_ref(),
+        ) {
             Ok((targets, absent)) => {
                 self.absent = absent;
                 for target in targets {
@@ -114,7 +120,10 @@ impl Bound {
             .filter(|_| common.cache[id].is_synced())?;
         let chosen = all
             .in_namespace("")
-            .filter(|namespace| self.subscription.namespaces.chooses(namespace));
+            .filter(|namespace| match &self.subscription.namespaces {
+                Namespaces::Default => common.settings.covers(namespace.name()),
+                own => own.chooses(namespace),
+            });
         Some(chosen.map(|namespace| namespace.key.name.clone()).collect())
     }
 

@@ -2,7 +2,6 @@
 
 use super::tracking::{ObservedObject, buffer_event, track};
 use crate::api::watch::{WatchEvent, WatchId};
-use crate::data::namespaces::Namespaces;
 use crate::data::object::Object;
 use crate::data::resource::View;
 use crate::declare::handler::Cause;
@@ -265,9 +264,9 @@ fn wake_dependents(
 fn follow_namespaces(plugins: &mut PluginStates, view: &View) {
     if view.metadata_only && view.resource.is_core("namespaces") {
         for plugin in plugins.values_mut() {
-            plugin.subscriptions.rebind_where(|bound| {
-                matches!(bound.subscription.namespaces, Namespaces::Followed { .. })
-            });
+            plugin
+                .subscriptions
+                .rebind_where(|bound| bound.namespaces_watch.is_some());
         }
     }
 }
