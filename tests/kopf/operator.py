@@ -119,7 +119,7 @@ async def arguments(**kwargs):
         status=dict(body.status),
         labels=dict(kwargs["labels"]),
         same=[kwargs["uid"] == body.meta.uid, kwargs["spec"] == body["spec"], kwargs["runtime"].days == 0],
-        zone=str(kwargs["started"].tzinfo),
+        zone=str(kwargs["started"].utcoffset()),
         first=[kwargs["diff"][0].op, kwargs["diff"][0].operation is kopf.DiffOperation.ADD],
     )
     return [1, 2]
@@ -293,7 +293,7 @@ def watched(name, type, event, resource, **_):
 @kopf.on.event(lambda resource: resource.group == GROUP and resource.kind == "Source", labels=case("chosen"))
 @kopf.on.event(category="tours", group=GROUP, labels=case("chosen"))
 def chosen(name, type, **_):
-    if type == "ADDED":
+    if type != "MODIFIED":
         say(name, "chosen")
         return "seen"
 
@@ -355,7 +355,7 @@ def blocking(name, spec, stopped, retry, patch, memo, **_):
             step = spec["step"]
             say(name, "blocking", step=step, retry=retry, shared=memo.shared)
         stopped.wait(0.05)
-    say(name, "blocking stopped", reason=stopped.is_set(kopf.DaemonStoppingReason.FILTERS_MISMATCH))
+    say(name, "blocking stopped", reason=kopf.DaemonStoppingReason.FILTERS_MISMATCH in stopped.reason)
     return "over"
 
 
@@ -365,7 +365,7 @@ async def cancelled(name, stopped, **_):
     try:
         await asyncio.sleep(3600)
     finally:
-        say(name, "cancelled", stopped=stopped.is_set(kopf.DaemonStoppingReason.RESOURCE_DELETED))
+        say(name, "cancelled", stopped=[stopped.is_set(), kopf.DaemonStoppingReason.RESOURCE_DELETED in stopped.reason])
 
 
 @kopf.on.create(*THINGS, labels=case("meeting"))

@@ -62,7 +62,7 @@ def _for_host() -> dict[str, object]:
         "finalizer": persistence.finalizer,
         "diffBase": persistence.diffbase_storage.places(),
         "progress": persistence.progress_storage.places(),
-        "fields": [path_text(path) for path in operator.fields if watchable(path)],
+        "fields": [(selector.host_name, path_text(path)) for selector, path in operator.fields if watchable(path)],
     }
     selectors = [(one.host_name, labels, "") for one, labels in watching.label_selectors.items()]
     selectors += [(one.host_name, "", fields) for one, fields in watching.field_selectors.items()]

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 from collections.abc import Iterator
 
 from kopje._imports import Project, chain_of
@@ -9,6 +10,10 @@ from kopje._imports import Project, chain_of
 _PROGRAM = "a plugin cannot start a program. Use a library or the tool's HTTP API, or run the program in a Job"
 _THREAD = "a plugin has no threads. Use @kopf.daemon, @kopf.timer, or an asyncio task from a startup handler"
 _UPGRADE = "exec, attach and port-forward are refused. Run the command in a Job"
+_AT_LOAD = "top-level code has no network. Move it into a @kopf.on.startup handler"
+_REQUESTS = re.compile(
+    r"(.*\.)?(DynamicClient|urlopen|(list|read|create)_(namespace|cluster_|node).*)|(requests|httpx)\.(get|post)"
+)
 _CALLS = {
     _PROGRAM: (
         *(f"subprocess.{name}" for name in ("run", "call", "check_call", "check_output", "Popen", "get")),
@@ -55,8 +60,19 @@ def _harmless_targets(tree: ast.AST) -> set[str]:
     return {"serve_forever", *(one.name for one in functions if any(start in ast.unparse(one) for start in starts))}
 
 
+def _calls_at_load(node: ast.AST) -> Iterator[ast.Call]:
+    is_later = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)
+    if not is_later and not (isinstance(node, ast.If) and "'__main__'" in ast.unparse(node.test)):
+        yield from [node] if isinstance(node, ast.Call) else ()
+        for child in ast.iter_child_nodes(node):
+            yield from _calls_at_load(child)
+
+
 def _findings(tree: ast.AST) -> Iterator[tuple[int, str, str]]:
     aliases = _aliases(tree)
+    for call in _calls_at_load(tree):
+        if _REQUESTS.fullmatch(name := ast.unparse(call.func)):
+            yield call.lineno, name, _AT_LOAD
     for node in ast.walk(tree):
         used = [node.func] if isinstance(node, ast.Call) else node.bases if isinstance(node, ast.ClassDef) else []
         options = {one.arg: one.value for one in node.keywords} if isinstance(node, ast.Call) else {}

@@ -31,13 +31,6 @@ def _resource(text: str) -> Resource:
     return discovered(read(text)[0])
 
 
-def essence(body: Mapping[str, Any]) -> Json:
-    storages = operator.settings.persistence
-    built = storages.diffbase_storage.build(body=Body(body), extra_fields=operator.fields)
-    cleared: Json = storages.progress_storage.clear(essence=built)
-    return cleared
-
-
 class Cause:
     """That of a handler with an object."""
 
@@ -86,7 +79,14 @@ class Cause:
         return raw
 
     def _last_handled(self, raw: Json) -> Json | None:
-        return essence(raw)
+        return self._essence(raw)
+
+    def _essence(self, body: Mapping[str, Any]) -> Json:
+        storages = operator.settings.persistence
+        fields = [path for selector, path in operator.fields if selector.check(self.resource)]
+        built = storages.diffbase_storage.build(body=Body(body), extra_fields=fields)
+        cleared: Json = storages.progress_storage.clear(essence=built)
+        return cleared
 
     def values_of(self, path: FieldPath) -> tuple[Any, Any]:
         """A field's old and new value."""
@@ -178,15 +178,15 @@ class ChangeCause(Cause):
     def _last_handled(self, raw: Json) -> Json | None:
         old = self.old_input
         if self.trigger != "update":
-            return None if old is None or self.trigger == "create" else essence(old)
+            return None if old is None or self.trigger == "create" else self._essence(old)
         if old is None:
             # Only the digest of a Secret or of a large object outlasts a restart.
             return {}
         if self._input_field:
-            return essence(replaced(raw, self._input_field, resolve(old, self._input_field)))
+            return self._essence(replaced(raw, self._input_field, resolve(old, self._input_field)))
         # The host compares only the essence, so the fields that other handlers name are unchanged.
         authored = dict.fromkeys(("labels", "annotations")) | old.get("metadata", {})
-        return essence(old | {"status": raw.get("status"), "metadata": raw["metadata"] | authored})
+        return self._essence(old | {"status": raw.get("status"), "metadata": raw["metadata"] | authored})
 
     @cached_property
     def old(self) -> Json | None:
@@ -195,7 +195,7 @@ class ChangeCause(Cause):
     @cached_property
     def new(self) -> Json:
         # A copy, since a handler may change what is in its body.
-        return essence(read(self.call.object()))
+        return self._essence(read(self.call.object()))
 
     @cached_property
     def diff(self) -> Diff:
@@ -217,7 +217,6 @@ class ChangeCause(Cause):
 
 class AdmissionCause(LocalCause):
     names = (*Cause.names, *_OF_ADMISSION, "old", "new", "diff")
-    sslpeer = None
     dryrun = property(lambda self: self.cx.dryrun)
     userinfo = property(lambda self: self.cx.userinfo)
     operation = property(lambda self: self.cx.operation)
@@ -229,6 +228,7 @@ class AdmissionCause(LocalCause):
         super().__init__(call)
         self.warnings: list[str] = []
         self.headers: dict[str, str] = {}
+        self.sslpeer: dict[str, Any] = {}
 
     @cached_property
     def old(self) -> Body | None:

@@ -77,34 +77,31 @@ async def _invoke(handler: Handler, cause: Cause, progress: Progress) -> Any:
         current.reset(token)
 
 
-def _limit_passed(handler: Handler, progress: Progress, delay: float) -> str | None:
-    if handler.timeout is not None and time.time() - progress.started + delay >= handler.timeout:
-        return f"would time out after {handler.timeout} seconds"
-    if handler.retries is not None and progress.retries + 1 >= handler.retries:
-        return f"would exceed {handler.retries} retries"
-    return None
-
-
 def _outcome_of(error: BaseException, handler: Handler, progress: Progress) -> Outcome:
-    delay: float | None = None
+    """The wording is kopf's, since alerts on an operator's Events look for it."""
     if isinstance(error, HandlerChildrenRetry):
         return Outcome(error=error, message=f"{handler} has unfinished sub-handlers.", delay=error.delay or 0)
+    backoff = operator.settings.execution.default_backoff if handler.backoff is None else handler.backoff
+    delay = (error.delay or 0) if isinstance(error, TemporaryError) else backoff
+    is_late = handler.timeout is not None and time.time() - progress.started + delay >= handler.timeout
+    is_last = handler.retries is not None and progress.retries + 1 >= handler.retries
+    will_retry, mode = not is_late and not is_last, errors_mode(handler)
     if isinstance(error, TemporaryError):
-        limit = _limit_passed(handler, progress, error.delay or 0)
-        how, delay = (f"temporarily but {limit}", None) if limit else ("temporarily", error.delay or 0)
+        limit = f"time out after {handler.timeout} seconds" if is_late else f"exceed {handler.retries} retries"
+        how = "temporarily" if will_retry else f"temporarily but will {limit}"
     elif isinstance(error, PermanentError):
-        how = "permanently"
+        how, will_retry = "permanently", False
+    elif mode is not ErrorsMode.TEMPORARY:
+        how, will_retry = (
+            f"with an exception and will {'ignore it' if mode is ErrorsMode.IGNORED else 'stop now'}",
+            False,
+        )
     else:
-        mode = errors_mode(handler)
-        backoff = operator.settings.execution.default_backoff if handler.backoff is None else handler.backoff
-        if mode is not ErrorsMode.TEMPORARY:
-            sequel = "and will ignore it" if mode is ErrorsMode.IGNORED else "and will stop now"
-        elif limit := _limit_passed(handler, progress, backoff):
-            sequel = f"but {limit}"
-        else:
-            sequel, delay = f"and will try again in {backoff} seconds", backoff
-        how = f"with an exception {sequel}"
-    return Outcome(error=error, message=f"{handler} failed {how}: {str(error) or repr(error)}", delay=delay)
+        limit = f"time out in {handler.timeout} seconds" if is_late else f"exceed {handler.retries} retries"
+        sequel = f"try again in {backoff} seconds" if will_retry else f"stop now (it would {limit} on the next attempt)"
+        how = f"with an exception and will {sequel}"
+    message = f"{handler} failed {how}: {str(error) or repr(error)}"
+    return Outcome(error=error, message=message, delay=delay if will_retry else None)
 
 
 def errors_mode(handler: Handler) -> ErrorsMode:

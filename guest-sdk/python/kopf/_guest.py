@@ -15,7 +15,7 @@ from kopje._host import Call, Registry
 
 from . import _calls, _events, _servers, _units, _worker
 from ._embedding import Started
-from ._handlers import get_default_registry, registries
+from ._handlers import WEBHOOKS, get_default_registry, registries
 from ._indexes import Index
 from ._operator import operator
 
@@ -72,8 +72,9 @@ class Guest(_guest.Guest):
         operator.handlers = chosen.handlers or [handler for registry in registries for handler in registry.handlers]
         if not operator.handlers and not _registry.handlers:
             raise LookupError(f"{', '.join(cls.files + cls.modules)} has no handlers; name the files that have them")
-        named = (handler.field for handler in operator.handlers if handler.kind not in ("index", "validate", "mutate"))
-        operator.fields = [path for path in dict.fromkeys(named) if path]
+        watching = (handler for handler in operator.handlers if handler.kind not in ("index", *WEBHOOKS))
+        outside = (one for one in watching if one.field[:1] in (("metadata",), ("status",)))
+        operator.fields = list(dict.fromkeys((one.selector, one.field) for one in outside if one.selector))
         _calls.units.update(_units.units_of(operator.handlers, _registry.handlers))
         indexes = {unit.handlers[0].id: unit.id for unit in _calls.units.values() if unit.kind == "index"}
         operator.indexes = {name: Index(name, host_id) for name, host_id in indexes.items()}

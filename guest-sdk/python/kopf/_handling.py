@@ -20,12 +20,15 @@ from ._units import Unit
 from ._writing import hand_over
 
 _EXIT_WAIT = 5
+_MOST_VERDICTS = 32
 _KINDS = {
     "create": ("create", "field"),
     "update": ("update", "field"),
     "resume": ("resume",),
     "delete": ("delete", "field"),
 }
+
+_verdicts: dict[object, bool] = {}
 
 
 def _of_resource(unit: Unit, cause: Cause) -> list[Handler]:
@@ -70,10 +73,16 @@ async def _run_as_worker(handler: Handler, cause: Cause) -> None:
 def predicate(call: Call, unit: Unit) -> None:
     is_change = unit.kind in ("change", "delete")
     cause = ChangeCause(call, "predicate", ()) if is_change else Cause(call)
-    handlers = _of_resource(unit, cause)
-    if unit.kind == "change":
-        handlers = [one for one in operator.handlers if one.kind in CHANGES and is_for_resource(one, cause)]
-    call.set_matched(any(concerns(handler, cause) for handler in handlers))
+    if unit.kind != "change":
+        return call.set_matched(_first(unit, cause) is not None)
+    # Every change handler of the resource is asked in turn, and the answer is the same for all.
+    asked = call.object(), call.old_input()
+    if asked not in _verdicts:
+        if len(_verdicts) == _MOST_VERDICTS:
+            del _verdicts[next(iter(_verdicts))]
+        handlers = (one for one in operator.handlers if one.kind in CHANGES and is_for_resource(one, cause))
+        _verdicts[asked] = any(concerns(handler, cause) for handler in handlers)
+    call.set_matched(_verdicts[asked])
 
 
 def _is_resumed_otherwise(handler: Handler, cause: ChangeCause) -> bool:

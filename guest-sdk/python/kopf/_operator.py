@@ -10,6 +10,7 @@ from kopje._host import Call
 
 from ._fields import FieldPath
 from ._handlers import Handler, OperatorRegistry
+from ._resources import Selector
 from ._settings import OperatorSettings
 
 _SWEEP_INTERVAL = 60
@@ -52,8 +53,8 @@ class Operator:
         self.settings = OperatorSettings()
         self.memo: Any = Memo()
         self.handlers: list[Handler] = []
-        self.fields: list[FieldPath] = []
-        """All that its handlers name."""
+        self.fields: list[tuple[Selector, FieldPath]] = []
+        """Those that its handlers name outside the essence. kopf adds them to it."""
         self.indexes: dict[str, Any] = {}
         self.workers: asyncio.Semaphore | None = None
         self.reads_own_state = False

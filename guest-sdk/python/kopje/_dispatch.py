@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import os
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ from ._errors import AdmissionError, IgnoredError, PermanentError, TemporaryErro
 from ._handler import Handler
 from ._host import Call
 from ._json import millis, write
+
+_SDK = tuple(os.path.join(os.path.dirname(os.path.dirname(__file__)), name, "") for name in ("kopje", "kopf"))
 
 # Closed for good, since a new name would override a handler's parameter that has a default. `cx` has what comes later.
 _ARGUMENTS = frozenset(
@@ -55,9 +58,11 @@ def _invoke(function: Callable[..., Any], context: Context) -> Any:
 
 def describe(error: BaseException) -> str:
     """Logs the traceback, and returns one line about it."""
-    for line in "".join(traceback.format_exception(error)).splitlines():
+    report = traceback.TracebackException.from_exception(error)
+    frames = [frame for frame in report.stack if not frame.filename.startswith(_SDK)]
+    report.stack[:] = frames or report.stack
+    for line in "".join(report.format()).splitlines():
         logging.getLogger("kopje").error("%s", line)
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("/1/")]
     own = [frame for frame in frames if frame.filename.startswith("/0/")] or frames
     place = f" ({own[-1].filename.rsplit('/', 1)[-1]}:{own[-1].lineno})" if own else ""
     return f"{type(error).__name__}: {error}{place}"

@@ -88,7 +88,7 @@ impl Marked {
                 ));
             }
             let record = RecordDraft::open(&self.plugin, object, tree, &Remembered::default());
-            kopf.write_state(&record.next, tree, has_own);
+            kopf.write_state(&view.resource, &record.next, tree, has_own);
             self.unmark(tree);
             Ok(())
         };

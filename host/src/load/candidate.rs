@@ -1,6 +1,7 @@
 //! A version that has been compiled, registered and checked, without changing anything in the
 //! cluster.
 
+use super::account::webhooks_of_account;
 use super::bundle::Bundle;
 use super::context::LoadContext;
 use super::error::{LoadFailure, LoadFailureKind};
@@ -9,7 +10,7 @@ use super::settings::resolve::Resolved;
 use super::settings::restrictions::restrictions_of;
 use crate::logging;
 use crate::telemetry::recorder::Recorder;
-use kopje_engine::Version;
+use kopje_engine::{Rights, Version};
 use kopje_sandbox::{LoadError, Program};
 use sha2::{Digest, Sha256};
 use std::sync::Arc;
@@ -45,7 +46,7 @@ impl Candidate {
         bundle.verify(&context.keys, stem).await?;
         let values = settings.values();
         let Resolved {
-            for_engine,
+            mut for_engine,
             mut for_sandbox,
             limits_for_kopf,
             releases_on_unload,
@@ -74,6 +75,10 @@ impl Candidate {
                 };
                 LoadFailure::new(kind, clean(&error.to_string()))
             })?;
+        if let Rights::OfAccount(webhooks) = &mut for_engine.rights {
+            *webhooks =
+                webhooks_of_account(context, for_engine.account.as_deref(), &declaration).await?;
+        }
         // A changed Secret makes another version, so that what failed for good is tried again.
         let label = if !secrets.is_empty() {
             hex::encode(Sha256::digest(revisions + &bundle.build))

@@ -164,8 +164,11 @@ async fn start_first(
     role: Role,
 ) -> Result<Started, LoadFailure> {
     let version = &candidate.version;
-    let answers_early =
-        services.election.is_none() && version.has_webhooks() && version.has_trigger("startup");
+    // A kopf operator's webhooks need its `startup` first.
+    let answers_early = services.election.is_none()
+        && version.has_webhooks()
+        && version.has_trigger("startup")
+        && !version.has_kopf_handlers();
     if answers_early && let Ok(standby) = services.engine.start(version, Role::Standby).await {
         services.engine.activate(standby);
     }

@@ -57,6 +57,8 @@ class Installer:
         self.folder, self.requirements, self._wheels = folder, requirements, wheels
         self.preferences: list[str] = []
         """Constraints beside those of each installation."""
+        self.overrides: list[str] = []
+        """Requirements that count in place of any other on their package."""
         self._scratch = folder.with_name("resolution")
         self._environment: dict[str, str] = {}
 
@@ -96,7 +98,8 @@ class Installer:
         return pins
 
     def _resolve(self, constraints: list[str], installed: Installed) -> list[str]:
-        files: list[str | Path] = [self._file("requirements", self.requirements), "--constraints"]
+        files: list[str | Path] = [self._file("requirements", self.requirements)]
+        files += ["--overrides", self._file("overrides", self.overrides), "--constraints"]
         files += [self._file("constraints", constraints + self.preferences + self._own_wheels()), "--excludes"]
         while True:
             # The SDK has a kopf of its own.

@@ -24,6 +24,10 @@ _UNDECLARED = {
     "urllib3": "urllib3",
     "yaml": "pyyaml",
 }
+# What older Pythons and their setuptools had.
+_REMOVED = {"cgi": "legacy-cgi", "imp": "zombie-imp", "asyncore": "pyasyncore", "pkg_resources": "setuptools<81"} | {
+    module: f"standard-{module}" for module in ("distutils", "imghdr", "pipes", "telnetlib")
+}
 # Releases that go wrong on Python 3.14 without an error at import: from, up to, and what to take.
 _TOO_OLD = [
     ("pydantic", (0,), (1, 10, 27), "pydantic>=1.10.27,<2"),
@@ -86,6 +90,7 @@ def complete(listed: list[str], sources: Path) -> tuple[list[str], list[str]]:
 
 def install(installer: Installer) -> Installed:
     """The client `kubernetes` needs native code from release 37 on, so an older one is taken if that is allowed."""
+    installer.overrides = [newer for *_, newer in _TOO_OLD if newer in installer.requirements]
     try:
         installer.preferences = ["kubernetes<37"]
         return installer.install([])
@@ -95,12 +100,13 @@ def install(installer: Installer) -> Installed:
 
 
 def loosen(installer: Installer, installed: Installed, failures: list[Failure]) -> str | None:
-    """Drops the pin of a package that does not import, and says which. None if there is no such pin."""
+    """Changes the requirements so that one more import may work, and says how. None if nothing would help."""
     pinned = {name_of(line): line for line in installer.requirements if _PIN.match(line)}
     for failure in failures:
-        if "pkg_resources" in failure["missing"] and "setuptools<81" not in installer.requirements:
-            installer.requirements = _replace(installer.requirements, "setuptools", "setuptools<81")
-            return "Took setuptools<81, for its pkg_resources"
+        for module in sorted(_REMOVED.keys() & failure["missing"]):
+            if _REMOVED[module] not in installer.requirements:
+                installer.requirements = _replace(installer.requirements, name_of(_REMOVED[module]), _REMOVED[module])
+                return f"Added {_REMOVED[module]}, since Python 3.14 has no {module}"
         packages = (installer.package_of(folder) for folder in reversed(failure.get("libraries", [])))
         name = next((package for package in packages if package in pinned), None)
         if name is not None and failure.get("isImport"):

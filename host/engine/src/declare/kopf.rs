@@ -17,9 +17,10 @@ pub struct KopfTakeover {
     pub(crate) diff_base: Vec<Storage>,
     /// Of its handlers' progress.
     pub(crate) progress: Vec<Storage>,
-    /// The fields that its handlers named, which kopf adds to that configuration.
+    /// The fields that its handlers named, each after its resource. kopf adds them to that
+    /// configuration.
     #[serde(default)]
-    pub(crate) fields: Vec<String>,
+    pub(crate) fields: Vec<(String, String)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,6 +43,13 @@ impl KopfTakeover {
             progress: vec![Storage::Annotation(prefix)],
             fields: Vec::new(),
         }
+    }
+
+    pub(crate) fn fields_of(&self, resource: &Resource) -> Vec<FieldPath> {
+        let is_its = |name: &str| ResourceName::parse(name).is_ok_and(|name| name.covers(resource));
+        let own = self.fields.iter().filter(|(name, _)| is_its(name));
+        own.filter_map(|(_, path)| FieldPath::parse(path).ok())
+            .collect()
     }
 }
 

@@ -161,7 +161,7 @@ impl Manifest {
     }
 
     /// Whether any of its handlers follows kopf's rules.
-    pub(crate) fn has_kopf_handlers(&self) -> bool {
+    pub fn has_kopf_handlers(&self) -> bool {
         self.handlers.iter().any(|handler| handler.is_kopfs())
     }
 

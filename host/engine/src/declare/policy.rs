@@ -18,14 +18,14 @@ pub enum Rights {
     Declared,
     /// From these alone.
     Granted(Vec<Grant>),
-    /// From the RBAC of its account alone.
-    OfAccount,
+    /// From the RBAC of its account alone, with the triggers of the webhooks that it may serve.
+    OfAccount(Vec<String>),
 }
 
 pub(crate) enum Policy {
     Declared(Arc<[Need]>),
     Granted(Vec<Grant>),
-    OfAccount,
+    OfAccount(Vec<String>),
 }
 
 impl Policy {
@@ -33,7 +33,7 @@ impl Policy {
         match rights {
             Rights::Declared => Self::Declared(needs),
             Rights::Granted(grants) => Self::Granted(grants),
-            Rights::OfAccount => Self::OfAccount,
+            Rights::OfAccount(webhooks) => Self::OfAccount(webhooks),
         }
     }
 
@@ -41,7 +41,9 @@ impl Policy {
     pub(crate) fn permits(&self, access: Access<'_>) -> Result<(), String> {
         let allowed = match self {
             // RBAC has no say in what a webhook is shown.
-            Self::OfAccount => access.is_rbac(),
+            Self::OfAccount(webhooks) => {
+                access.is_rbac() || webhooks.iter().any(|verb| verb == access.verb)
+            }
             Self::Granted(grants) => grants.iter().any(|grant| grant.covers(access)),
             Self::Declared(needs) => {
                 !access.is_sensitive() && needs.iter().any(|need| need.covers(access))

@@ -9,6 +9,7 @@ use super::context::Pass;
 use crate::data::input::{input_of, is_same_input};
 use crate::declare::handler::Cause;
 use crate::plan::due::due_task;
+use crate::plan::kopf::{last_handled, may_resume};
 use crate::plan::task::Task;
 use serde_json::Value;
 use std::sync::Arc;
@@ -24,7 +25,12 @@ pub(super) async fn run_kopf_handlers(pass: &mut Pass<'_>) {
         return run_in_order(pass, &[Cause::Resume, Cause::Delete], &mut last).await;
     }
     run_in_order(pass, &[Cause::Create], &mut last).await;
+    // A `resume` sees a missed update even if it comes after the handlers of that.
+    if may_resume(&pass.plan) {
+        pass.plan.last_handled = last_handled(&pass.plan);
+    }
     run_in_order(pass, &[Cause::Resume, Cause::Update], &mut last).await;
+    pass.plan.last_handled = None;
     if let Some((task, seen)) = last {
         leave_own_patch_unhandled(pass, &task, &seen);
         let updates = pass.plan.matches.triggered(Cause::Update);

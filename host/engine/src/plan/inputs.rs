@@ -53,7 +53,7 @@ pub(crate) fn attempt_input(plan: &Plan<'_>, task: &Task, entry: &Entry) -> Call
     let is_told_state = matches!(task.cause, Cause::Resume | Cause::Delete)
         || (task.cause == Cause::Predicate && task.handler.is_durable());
     if task.handler.is_kopfs() && is_told_state {
-        input.old = last_handled(plan);
+        input.old = plan.last_handled.clone().or_else(|| last_handled(plan));
         if let Some(old) = input.old.as_ref().filter(|_| plan.job.is_secret()) {
             input.redactor.learn(old);
         }

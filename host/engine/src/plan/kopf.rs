@@ -38,11 +38,11 @@ pub(super) fn handled_by_kopf(plan: &Plan<'_>) -> Option<Value> {
     plan.job
         .version
         .takeover()?
-        .last_handled(plan.draft.stored())
+        .last_handled(&plan.job.view().resource, plan.draft.stored())
 }
 
 /// The object as it was last handled, here or by kopf. None if it has yet to be created.
-pub(super) fn last_handled(plan: &Plan<'_>) -> Option<Value> {
+pub(crate) fn last_handled(plan: &Plan<'_>) -> Option<Value> {
     if is_being_created(plan) {
         None
     } else if kopf_entries(plan).any(|entry| entry.created) {
@@ -50,6 +50,20 @@ pub(super) fn last_handled(plan: &Plan<'_>) -> Option<Value> {
     } else {
         handled_by_kopf(plan)
     }
+}
+
+pub(crate) fn may_resume(plan: &Plan<'_>) -> bool {
+    let is_done = |id| {
+        plan.progress
+            .entry(id, Cause::Resume)
+            .is_some_and(|entry| entry.created)
+    };
+    plan.progress.inherited
+        && plan
+            .matches
+            .triggered(Cause::Resume)
+            .iter()
+            .any(|(id, _)| !is_done(id))
 }
 
 /// The operator's own settings are only for its own handlers.

@@ -39,6 +39,8 @@ pub(crate) struct Plan<'a> {
     pub(crate) heard_of_refusal: bool,
     /// A handler whose call has finished a change in this pass.
     pub(super) succeeded: Option<Arc<Handler>>,
+    /// While kopf's change handlers run, the object as it was last handled before them.
+    pub(crate) last_handled: Option<Value>,
     wake_at: Option<Timestamp>,
 }
 
@@ -65,6 +67,7 @@ impl<'a> Plan<'a> {
             is_missing: false,
             heard_of_refusal: false,
             succeeded: None,
+            last_handled: None,
             wake_at: None,
         }
     }

@@ -5,7 +5,7 @@ use super::finalizers::{has_finalizer, set_finalizer};
 use super::record::Record;
 use crate::data::input::{input_of, rewind};
 use crate::data::json::merge;
-use crate::data::path::FieldPath;
+use crate::data::resource::Resource;
 use crate::declare::kopf::{KopfTakeover, Storage};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -16,7 +16,7 @@ const CUT_NAME: usize = 56;
 
 impl KopfTakeover {
     /// The object as kopf last finished it; none if kopf never did.
-    pub(crate) fn last_handled(&self, object: &Value) -> Option<Value> {
+    pub(crate) fn last_handled(&self, resource: &Resource, object: &Value) -> Option<Value> {
         let stored = self.diff_base.iter().find_map(|storage| {
             let text = match storage {
                 Storage::Annotation(key) => {
@@ -32,18 +32,11 @@ impl KopfTakeover {
         if let Some(status) = stored.get("status") {
             merge(&mut handled, &json!({ "status": status }));
         }
-        let fields = self.fields();
+        let fields = self.fields_of(resource);
         if !fields.is_empty() {
             handled = rewind(&handled, &input_of(&stored, &fields), &fields);
         }
         Some(handled)
-    }
-
-    fn fields(&self) -> Vec<FieldPath> {
-        self.fields
-            .iter()
-            .filter_map(|text| FieldPath::parse(text).ok())
-            .collect()
     }
 
     /// What kopf noted of a handler, if it was stopped in the middle of a change.
@@ -109,7 +102,13 @@ impl KopfTakeover {
 
     /// Writes what kopf needs in order to go on from the record. `has_own_finalizer` says whether
     /// the plugin's is on the object.
-    pub(crate) fn write_state(&self, record: &Record, object: &mut Value, has_own_finalizer: bool) {
+    pub(crate) fn write_state(
+        &self,
+        resource: &Resource,
+        record: &Record,
+        object: &mut Value,
+        has_own_finalizer: bool,
+    ) {
         if has_own_finalizer && !has_finalizer(object, &self.finalizer) {
             set_finalizer(object, &self.finalizer, true);
         }
@@ -122,7 +121,7 @@ impl KopfTakeover {
         }
         let handled = record.rewind(object);
         let mut essence = input_of(&handled, &[]);
-        for field in self.fields() {
+        for field in self.fields_of(resource) {
             merge(&mut essence, &input_of(&handled, &[field]));
         }
         // Whoever may list annotations may not always read a Secret. kopf then sees an update.

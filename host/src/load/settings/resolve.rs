@@ -82,7 +82,7 @@ impl Settings {
             Some(Grants::List(grants)) => {
                 Rights::Granted(grants.into_iter().map(Into::into).collect())
             }
-            None if account.is_some() => Rights::OfAccount,
+            None if account.is_some() => Rights::OfAccount(Vec::new()),
             Some(Grants::Declared) | None => Rights::Declared,
         };
 

@@ -290,18 +290,19 @@ fn observe(side: &Side) -> Seen {
     background(side);
     let mut seen = Seen::from([("admission".into(), admission(side))]);
     differences(side);
-    // Each operator posts an object's Events in order, but may still be behind on others.
-    let mut count = 0;
-    until(
-        || {
-            (
-                std::thread::sleep(std::time::Duration::from_secs(1)),
-                std::mem::replace(&mut count, events(side).len()) == count,
-            )
-                .1
-        },
-        |is_level| *is_level,
-    );
+    // Events are posted in the background. Those of the timer never end.
+    let count = || {
+        events(side)
+            .iter()
+            .filter(|event| event[0] != "timed")
+            .count()
+    };
+    let is_level = || {
+        let before = count();
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        count() == before
+    };
+    until(is_level, |is_level| *is_level);
 
     let mut add = |key: String, value: Value| {
         seen.entry(key)
@@ -397,10 +398,10 @@ fn one_file_does_the_same_under_kopf_and_kopje_but_for_the_listed_differences() 
         );
         kopf.get_mut(name).unwrap()[0]["hasFinalizer"] = false.into();
     }
-    // No Event sums up a change, or follows a daemon's stopping.
+    // No Event sums up a change, or tells of a daemon's cancellation.
     let is_summary = |event: &Value| {
         let message = event[3].as_str().unwrap_or_default();
-        message.contains(" is processed: ") || message.contains("has exited on its own")
+        message.contains(" is processed: ") || message.contains("is cancelled. Will escalate")
     };
     let count = |seen: &Seen| {
         seen["plain Events"]

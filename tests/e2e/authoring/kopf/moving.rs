@@ -99,3 +99,12 @@ fn state_in_annotations_under_a_prefix_of_its_own() {
 fn state_in_status_with_a_finalizer_of_its_own() {
     there_and_back("status", "tour.test/finalizer");
 }
+
+#[test]
+fn an_account_that_may_not_register_a_webhook_gets_none() {
+    let mut side = Side::new("annotations");
+    side.grant(&["validatingwebhookconfigurations"]);
+    side.put_plugin();
+    side.t.spawn();
+    side.t.await_line("the plugin may not mutate things");
+}

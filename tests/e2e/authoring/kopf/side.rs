@@ -129,19 +129,45 @@ impl Side {
         }
     }
 
-    pub(super) fn start_kopje(&mut self) {
-        let everything = json!({"apiGroups": ["", self.group], "resources": ["*"], "verbs": ["*", "validate", "mutate"]});
-        let settings =
-            json!({"env": {"GROUP": self.group, "STATE": self.state}, "grants": [everything]});
+    /// Gives the service account `operator` these cluster-wide rights, beside all in its namespace.
+    pub(super) fn grant(&self, resources: &[&str]) {
+        let rbac = "/apis/rbac.authorization.k8s.io/v1";
+        let subject =
+            json!({"kind": "ServiceAccount", "name": "operator", "namespace": self.t.namespace});
+        let own = format!("{rbac}/namespaces/{}/", self.t.namespace);
+        for (base, kind, resources) in [
+            (own, "Role", &["*"][..]),
+            (format!("{rbac}/cluster"), "ClusterRole", resources),
+        ] {
+            let metadata = json!({"name": unique("operator")});
+            let rule = json!({"apiGroups": ["*"], "resources": resources, "verbs": ["*"]});
+            self.t.send(
+                "POST",
+                &format!("{base}roles"),
+                json!({"metadata": metadata, "rules": [rule]}),
+            );
+            let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": metadata["name"]});
+            let binding = json!({"metadata": metadata, "subjects": [subject], "roleRef": role});
+            self.t.send("POST", &format!("{base}rolebindings"), binding);
+        }
+    }
+
+    pub(super) fn put_plugin(&self) {
+        let settings = json!({"env": {"GROUP": self.group, "STATE": self.state}, "serviceAccount": "operator"});
         self.t.put("tour.yaml", settings.to_string());
         _ = std::os::unix::fs::symlink(&*PLUGIN, self.t.file("tour.wasm"));
-        let before = self.t.lines("is watching").len();
+    }
+
+    /// As the account that kopf would need.
+    pub(super) fn start_kopje(&mut self) {
+        self.grant(&[
+            "validatingwebhookconfigurations",
+            "mutatingwebhookconfigurations",
+        ]);
+        self.put_plugin();
+        let before = self.t.lines("watching *.").len();
         self.t.start();
-        // The resources that a function chooses come last.
-        until(
-            || self.t.lines("is watching").split_off(before),
-            |lines| json!(lines).to_string().contains("chosen/sources"),
-        );
+        self.t.await_lines("watching *.", before + 1);
     }
 
     pub(super) fn is_kopf(&self) -> bool {
