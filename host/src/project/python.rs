@@ -35,7 +35,8 @@ fn install(dir: &Path) -> Result<()> {
     run(
         "Making a Python environment for the build tools",
         Command::new(python)
-            .args(["-m", "venv"])
+            // Isolated, since a file such as operator.py in the working directory would hide a standard module.
+            .args(["-I", "-m", "venv"])
             .arg(dir.join("venv")),
     )
     .context("Python lacks its venv module; on Debian, install python3-venv")?;
@@ -43,6 +44,7 @@ fn install(dir: &Path) -> Result<()> {
         "Installing componentize-py",
         Command::new(dir.join("venv/bin/python"))
             .args([
+                "-I",
                 "-m",
                 "pip",
                 "install",

@@ -12,7 +12,7 @@ from commands import BuildError, note, run
 
 SUFFIX = ".cpython-314-wasm32-wasi.so"
 _TARGET = "wasm32-wasip2"
-_PIP_DOWNLOAD = (sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--ignore-requires-python")
+_PIP_DOWNLOAD = (sys.executable, "-I", "-m", "pip", "download", "--quiet", "--no-deps", "--ignore-requires-python")
 _INTERPRETER = """implementation=CPython
 version=3.14
 shared=true

@@ -174,7 +174,7 @@ class Installer:
 
 def _pip_settings() -> dict[str, str]:
     """The user's index, which uv does not read from pip's configuration."""
-    lines = [line.partition("=") for line in run(sys.executable, "-m", "pip", "config", "list").splitlines()]
+    lines = [line.partition("=") for line in run(sys.executable, "-I", "-m", "pip", "config", "list").splitlines()]
     # The environment comes first in the listing, and counts most.
     settings = {key.rpartition(".")[2]: ast.literal_eval(value) for key, _, value in reversed(lines)}
     return {variable: " ".join(settings[key].split()) for key, variable in _UV_VARIABLES.items() if key in settings}

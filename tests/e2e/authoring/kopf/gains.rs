@@ -63,7 +63,7 @@ fn it_swaps_subscribes_filters_by_owner_writes_quietly_and_outlives_a_trap() {
     assert_eq!(t.lines("alone has stopped").len(), 1);
     assert_has(
         &t.command("why")
-            .args(["things/a", "--namespace", &t.namespace])
+            .args(["things.test.kopje.dev/a", "--namespace", &t.namespace])
             .text(),
         &["greet", "edited"],
     );
