@@ -34,6 +34,25 @@ plugins:
   # Any volume, such as {persistentVolumeClaim: {claimName: plugins}}.
   volume: {}
 
+pluginResources:
+  # Also runs the cluster's Plugin and ClusterPlugin objects. The host may then impersonate every ServiceAccount in
+  # the namespaces that it watches, which is as much power as the strongest of those has.
+  enabled: false
+  # With false, apply deploy/crds yourself, or let another release install them. They outlast `helm uninstall`.
+  installCRDs: true
+  # A label selector for the objects that this release runs.
+  selector: ""
+  # Lets only those who may impersonate a ServiceAccount name it in a Plugin. It takes Kubernetes 1.30.
+  admissionPolicy: true
+  # What a Plugin may ask for.
+  tenants:
+    # Required. Each is a registry with or without a path, such as registry.example.com/teams, or "*" for any.
+    registries: []
+    # A Plugin's allowedHosts must be within these.
+    allowedHosts: []
+    # The highest values of its limits, such as {totalMemory: 256Mi}. By default their defaults.
+    limits: {}
+
 # The namespaces to watch. With any, the host gets Roles in those and no ClusterRole, unless webhooks need one.
 namespaces: []
 

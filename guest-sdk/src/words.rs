@@ -100,6 +100,8 @@ words! {
         Unload = "unload",
         /// Another replica takes over.
         Standby = "standby",
+        /// The plugin or the object is paused.
+        Paused = "paused",
         /// The host is stopping.
         Shutdown = "shutdown",
     }

@@ -187,7 +187,7 @@ export class Context {
     return this.#call.sleep(millis(length));
   }
 
-  /** `deleted`, `unmatched`, `swap`, `standby`, `unload` or `shutdown`. */
+  /** `deleted`, `unmatched`, `paused`, `swap`, `standby`, `unload` or `shutdown`. */
   get stopReason(): string | undefined {
     return this.#call.stopReason();
   }

@@ -25,6 +25,7 @@ mod address;
 mod blocking;
 mod http_server;
 mod logging;
+mod plugin_object;
 mod state_dir;
 mod tls;
 mod yaml;
@@ -37,6 +38,7 @@ mod telemetry;
 mod election;
 mod footprints;
 mod load;
+mod reflector;
 
 mod host_io;
 mod status;
@@ -48,6 +50,7 @@ mod webhooks;
 
 mod supervisor;
 
+mod resources;
 mod sources;
 
 mod serve;

@@ -15,8 +15,13 @@ use std::time::Duration;
 #[derive(Args)]
 pub(crate) struct RunOptions {
     /// The directory that holds NAME.wasm, and optionally NAME.yaml, for each plugin
-    #[arg(long, env = "KOPJE_PLUGINS", value_name = "DIR")]
-    pub(crate) plugins: PathBuf,
+    #[arg(
+        long,
+        env = "KOPJE_PLUGINS",
+        value_name = "DIR",
+        required_unless_present = "plugin_resources"
+    )]
+    pub(crate) plugins: Option<PathBuf>,
     /// Watch this namespace, or those of a pattern such as 'team-*,!team-test', where a
     /// subscription names none; repeatable [default: all]
     #[arg(long, short, env = "KOPJE_NAMESPACE", value_name = "NS", value_parser = namespace_patterns)]
@@ -85,6 +90,9 @@ pub(crate) struct RunOptions {
 
     #[command(flatten)]
     pub(crate) webhooks: WebhookOptions,
+
+    #[command(flatten)]
+    pub(crate) resources: ResourceOptions,
 }
 
 impl RunOptions {
@@ -247,6 +255,60 @@ pub(crate) struct WebhookOptions {
         requires = "webhook_port"
     )]
     pub(crate) webhook_owner: Option<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Plugins as resources")]
+pub(crate) struct ResourceOptions {
+    /// Also run the cluster's Plugin and ClusterPlugin objects, and answer `kopje status` and
+    /// `kopje why` through the API server
+    #[arg(long, env = "KOPJE_PLUGIN_RESOURCES")]
+    pub(crate) plugin_resources: bool,
+
+    /// Run only those of them that match this label selector
+    #[arg(long, env = "KOPJE_PLUGIN_SELECTOR", value_name = "LABELS", requires = "plugin_resources", value_parser = selector)]
+    pub(crate) plugin_selector: Option<String>,
+
+    #[command(flatten)]
+    pub(crate) caps: TenantCaps,
+}
+
+/// The most that a Plugin may ask for.
+#[derive(Args, Clone, Default)]
+#[command(about = None, long_about = None)]
+pub(crate) struct TenantCaps {
+    /// A Plugin may be pulled from this registry, or from below this path in it; repeatable
+    /// [default: any]
+    #[arg(
+        long,
+        env = "KOPJE_TENANT_REGISTRY",
+        value_name = "HOST[/PATH]",
+        value_delimiter = ','
+    )]
+    pub(crate) tenant_registry: Vec<String>,
+
+    /// A Plugin's allowedHosts must be within these; repeatable [default: none]
+    #[arg(
+        long,
+        env = "KOPJE_TENANT_ALLOWED_HOST",
+        value_name = "HOST",
+        value_delimiter = ','
+    )]
+    pub(crate) tenant_allowed_host: Vec<kopje_sandbox::AllowedHost>,
+
+    /// The highest value of one of a Plugin's limits, such as memory=256Mi; repeatable [default:
+    /// the limit's default]
+    #[arg(
+        long,
+        env = "KOPJE_TENANT_LIMIT",
+        value_name = "KEY=VALUE",
+        value_delimiter = ','
+    )]
+    pub(crate) tenant_limit: Vec<String>,
+}
+
+fn selector(text: &str) -> Result<String, String> {
+    kopje_engine::check_selector(text).map(|()| text.into())
 }
 
 #[derive(Args)]

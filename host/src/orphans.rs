@@ -2,14 +2,28 @@
 //! off.
 
 use crate::host_io::HostIo;
+use crate::plugin_object::is_tenants_id;
+use futures::future::BoxFuture;
 use futures::{StreamExt, stream};
-use kopje_engine::{Catalog, Footprint, KopfTakeover, Marked};
+use kopje_engine::{Api, ApiError, Catalog, Footprint, KopfTakeover, Marked, Request, Response};
 
 const RELEASES_AT_ONCE: usize = 8;
 const EXAMPLES: usize = 3;
 
+/// The API server as an account, or with none as the host.
+#[derive(Clone, Copy)]
+struct AsAccount<'a>(&'a HostIo, Option<&'a str>);
+
+impl Api for AsAccount<'_> {
+    fn send(&self, mut request: Request) -> BoxFuture<'static, Result<Response, ApiError>> {
+        request.view.account = self.1.map(Into::into);
+        self.0.send(request)
+    }
+}
+
 pub(crate) struct Orphans<'a> {
     io: &'a HostIo,
+    api: AsAccount<'a>,
     plugin: &'a str,
     pub(crate) marked: Vec<Marked>,
     /// Why some places could not be searched, or some objects released.
@@ -25,6 +39,7 @@ impl<'a> Orphans<'a> {
         io: &'a HostIo,
         catalog: &Catalog,
         plugin: &'a str,
+        account: Option<&'a str>,
     ) -> Result<Self, String> {
         let Footprint {
             places,
@@ -34,6 +49,7 @@ impl<'a> Orphans<'a> {
         } = io.footprints.read(plugin).await?;
         let mut orphans = Self {
             io,
+            api: AsAccount(io, account),
             plugin,
             marked: Vec::new(),
             failures: Vec::new(),
@@ -42,7 +58,7 @@ impl<'a> Orphans<'a> {
             is_partial,
         };
         for place in &places {
-            match Marked::find(io, catalog, plugin, place).await {
+            match Marked::find(&orphans.api, catalog, plugin, place).await {
                 Ok(found) => orphans.marked.extend(found),
                 Err(error) => orphans
                     .failures
@@ -54,7 +70,7 @@ impl<'a> Orphans<'a> {
 
     /// Keeps in `marked` those that were released. The footprint goes only when nothing has failed.
     pub(crate) async fn release(&mut self, to_kopf: bool) {
-        let io = self.io;
+        let (io, api) = (self.io, self.api);
         let kopf = &self
             .kopf
             .take()
@@ -63,9 +79,9 @@ impl<'a> Orphans<'a> {
             .into_iter()
             .map(|marked| async move {
                 let result = if to_kopf {
-                    marked.give_to_kopf(io, kopf).await
+                    marked.give_to_kopf(&api, kopf).await
                 } else {
-                    marked.release(io).await
+                    marked.release(&api).await
                 };
                 (marked, result)
             });
@@ -95,8 +111,14 @@ impl<'a> Orphans<'a> {
 
 /// Logs the finalizers that the plugin has left, or with `release` takes them off. Returns how many
 /// stay.
-pub(crate) async fn settle(io: &HostIo, catalog: &Catalog, plugin: &str, release: bool) -> usize {
-    let mut orphans = match Orphans::find(io, catalog, plugin).await {
+pub(crate) async fn settle(
+    io: &HostIo,
+    catalog: &Catalog,
+    plugin: &str,
+    account: Option<&str>,
+    release: bool,
+) -> usize {
+    let mut orphans = match Orphans::find(io, catalog, plugin, account).await {
         Ok(orphans) => orphans,
         Err(why) => {
             tracing::warn!(plugin = %plugin, "its finalizers cannot be looked for: {why}");
@@ -112,6 +134,9 @@ pub(crate) async fn settle(io: &HostIo, catalog: &Catalog, plugin: &str, release
     if release {
         orphans.release(false).await;
         tracing::info!(plugin = %plugin, "released {} objects, as onUnload asks", orphans.marked.len());
+    } else if is_tenants_id(plugin) && orphans.marked.is_empty() && orphans.failures.is_empty() {
+        // Or each Plugin that there ever was would leave a ConfigMap.
+        _ = io.footprints.remove(plugin, orphans.is_partial).await;
     } else if !held.is_empty() {
         tracing::warn!(
             plugin = %plugin,

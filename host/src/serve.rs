@@ -1,7 +1,7 @@
 //! One host: starts the parts, and stops them in order.
 
 use crate::discovery::{DiscoveryLoop, Rediscovery};
-use crate::election::replica::Election;
+use crate::election::replica::{Election, new_identity};
 use crate::endpoints::view::HostView;
 use crate::footprints::Footprints;
 use crate::host_io::HostIo;
@@ -16,7 +16,7 @@ use crate::supervisor::names::Names;
 use crate::supervisor::services::Services;
 use crate::telemetry::Telemetry;
 use crate::webhooks::Webhooks;
-use crate::{driver, endpoints};
+use crate::{driver, endpoints, resources};
 use anyhow::{Context, Result, bail};
 use futures::future::OptionFuture;
 use kopje_engine::Engine;
@@ -39,14 +39,20 @@ pub(crate) struct Stop {
 }
 
 pub(crate) async fn serve(options: RunOptions, compiler: Compiler, stop: Stop) -> Result<()> {
-    let dir = std::path::absolute(&options.plugins)?;
+    options.resources.caps.check().map_err(anyhow::Error::msg)?;
+    let state = StateDir::locate(options.state.state_dir.clone())?;
+    let dir = std::path::absolute(
+        options
+            .plugins
+            .clone()
+            .map_or_else(|| state.empty_plugin_dir(), Ok)?,
+    )?;
     std::fs::read_dir(&dir).with_context(|| {
         format!(
             "--plugins must name a directory that can be read, and {} is not one",
             dir.display()
         )
     })?;
-    let state = StateDir::locate(options.state.state_dir.clone())?;
     let client = options.cluster.connect().await?;
     let telemetry = Arc::new(Telemetry::new(
         options
@@ -54,7 +60,8 @@ pub(crate) async fn serve(options: RunOptions, compiler: Compiler, stop: Stop) -
             .as_ref()
             .is_some_and(|address| address.is_on()),
     )?);
-    let context = LoadContext {
+    let mut context = LoadContext {
+        caps: options.resources.caps.clone(),
         client: Some(client.clone()),
         namespace: options.state.namespace(&client),
         scope: options.scope(),
@@ -74,6 +81,7 @@ pub(crate) async fn serve(options: RunOptions, compiler: Compiler, stop: Stop) -
         rediscovery,
     ));
     let engine = Engine::new(options.for_engine(), io.clone());
+    context.engine = Some(engine.clone());
     // With connections of its own, so that no plugin's requests can hold up a renewal.
     let election = options
         .leader_elect
@@ -94,6 +102,9 @@ pub(crate) async fn serve(options: RunOptions, compiler: Compiler, stop: Stop) -
         election: election.clone(),
         status: status.clone(),
         plugin_dir: dir.clone(),
+        identity: election
+            .as_ref()
+            .map_or_else(new_identity, |election| election.identity().into()),
     });
 
     // Each gives its name if it ends, which none should. All are aborted when this function
@@ -129,10 +140,14 @@ pub(crate) async fn serve(options: RunOptions, compiler: Compiler, stop: Stop) -
     let driving = driver::drive(engine.clone(), io.clone());
     parts.spawn(async move { format!("the engine: {}", driving.await) });
     let draining = webhooks.map(|webhooks| webhooks.start(&engine, election.clone(), &mut parts));
+    let objects = options
+        .resources
+        .plugin_resources
+        .then(|| resources::start(&options, &view, &mut parts));
 
     tokio::select! {
         () = stop.asked.cancelled() => {}
-        failure = follow_directory(&supervisor) => bail!("a bug has stopped the plugin directory: {failure}"),
+        failure = follow_directory(&supervisor, objects) => bail!("a bug has stopped the plugin directory: {failure}"),
         Some(part) = parts.join_next() => bail!("a bug has stopped {}", part.unwrap_or_else(|panic| format!("the host: {panic}"))),
     }
 

@@ -45,6 +45,22 @@ impl StateDir {
         Some(dir)
     }
 
+    /// The plugin directory of a host that is given none.
+    pub(crate) fn empty_plugin_dir(&self) -> Result<PathBuf> {
+        let dir = self.0.join("plugins");
+        let made = fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&dir);
+        made.with_context(|| {
+            format!(
+                "{} cannot be made; give a writable --state-dir",
+                dir.display()
+            )
+        })?;
+        Ok(dir)
+    }
+
     /// Holds the files of the plugins that are loaded, for those that bring any.
     pub(crate) fn plugin_files(&self) -> PathBuf {
         self.0.join("files")

@@ -4,6 +4,8 @@
 
 use crate::election::replica::Election;
 use crate::load::candidate::Candidate;
+use crate::load::error::LoadFailure;
+use crate::plugin_object::tenant_of;
 use jiff::Timestamp;
 use kopje_engine::Role;
 use parking_lot::{Mutex, MutexGuard};
@@ -30,6 +32,12 @@ pub(crate) struct StatusFields {
     pub(crate) files: BTreeMap<String, bool>,
     /// By stem.
     pub(crate) errors: BTreeMap<String, LoadErrorStatus>,
+    /// By stem, how the last attempt to load an object ended.
+    pub(crate) attempts: BTreeMap<String, ObjectAttempt>,
+    /// By stem, what the YAML says now, whether or not it has loaded.
+    pub(crate) paused: BTreeMap<String, bool>,
+    /// Whether there may be objects that the host has not been able to list.
+    pub(crate) lacks_objects: bool,
     /// By stem, what loads although it is probably not what was meant.
     pub(crate) warnings: BTreeMap<String, Vec<LoadWarning>>,
     /// The files that were there at the start, and have neither loaded nor failed yet.
@@ -59,6 +67,14 @@ pub(crate) struct ActivePlugin {
     pub(crate) swaps: u64,
     /// For a plugin with webhooks: `registered`, or what stands in the way of that.
     pub(crate) webhooks: Option<String>,
+    /// Why it last failed to start as the leader.
+    pub(crate) start_error: Option<String>,
+}
+
+pub(crate) struct ObjectAttempt {
+    /// The spec that was tried.
+    pub(crate) yaml: Arc<str>,
+    pub(crate) failure: Option<LoadFailure>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -138,6 +154,7 @@ impl HostStatus {
                     since,
                     swaps,
                     webhooks,
+                    start_error: None,
                 },
             );
             status.unloaded.remove(name);
@@ -165,13 +182,15 @@ impl HostStatus {
         }
     }
 
-    /// A file that is still loading counts only if it has been since the start.
+    /// A file that is still loading counts only if it has been since the start. A tenant's
+    /// mistake is not the host's, so no `Plugin` does.
     pub(crate) fn idle_files(&self, election: Option<&Election>) -> Vec<IdleFile> {
         let status = self.lock();
         let is_idle = |stem: &&String| {
             (status.errors.contains_key(*stem)
                 || status.untried.contains(*stem)
                 || status.lone_settings.contains(*stem))
+                && tenant_of(stem).is_none()
                 && status.active.values().all(|active| active.stem != **stem)
         };
         let elsewhere = |stem: &str| {

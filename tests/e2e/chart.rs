@@ -26,7 +26,7 @@ pub(crate) fn helm(t: &Test, action: &str, values: Value) -> Command {
 
 /// Starts the host as the Deployment says, with its account's token. Only addresses and mounts are
 /// this machine's.
-fn start_pod(t: &mut Test, webhook_port: Option<u16>) {
+pub(crate) fn start_pod(t: &mut Test, webhook_port: Option<u16>) {
     let pod = &t.get("deployments.apps", "kopje")["spec"]["template"]["spec"];
     let arguments = pod["containers"][0]["args"]
         .as_array()

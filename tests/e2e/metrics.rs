@@ -168,6 +168,7 @@ fn promtool_accepts_the_alerts_and_every_query_of_the_dashboard() {
             .as_str()
             .unwrap()
             .replace("$__rate_interval", "1m")
+            .replace("$plugin", ".*")
     };
     let rules: Vec<Value> = targets
         .enumerate()

@@ -6,6 +6,7 @@ use anyhow::Result;
 
 pub(crate) fn bench(arguments: &[String]) -> Result<()> {
     tools::python()?;
+    tools::peers()?;
     build::plugins()?;
     step(
         "Building kopje, the benchmark and the native controllers; the first time takes a quarter \

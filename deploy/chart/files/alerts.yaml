@@ -8,7 +8,7 @@ groups:
         annotations:
           summary: "{{ $labels.file }} does not load. `kopje status` says why."
       - alert: KopjePluginWithoutLeader
-        expr: max by (job, namespace, name) (leader_election_master_status and on (job, instance) kopje_build_info) == 0
+        expr: max by (job, namespace, name) (leader_election_master_status{name!~".+/.+"} and on (job, instance) kopje_build_info) == 0
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -44,7 +44,7 @@ groups:
         annotations:
           summary: "Calls of plugin {{ $labels.plugin }} panic or pass their limits."
       - alert: KopjeWebhookFailing
-        expr: sum by (job, namespace, plugin, handler) (rate(kopje_calls_total{cause=~"validate|mutate|convert", result=~"error|trap"}[5m])) > 0
+        expr: sum by (job, namespace, plugin, handler) (rate(kopje_calls_total{plugin!~".+/.+", cause=~"validate|mutate|convert", result=~"error|trap"}[5m])) > 0
         for: 10m
         labels: {severity: critical}
         annotations:

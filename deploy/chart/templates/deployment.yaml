@@ -71,6 +71,22 @@ spec:
             {{- range .Values.namespaces }}
             - --namespace={{ . }}
             {{- end }}
+            {{- if (.Values.pluginResources).enabled }}
+            - --plugin-resources
+            {{- with .Values.pluginResources.selector }}
+            - {{ printf "--plugin-selector=%s" . | quote }}
+            {{- end }}
+            {{- $tenants := .Values.pluginResources.tenants | default dict }}
+            {{- range $tenants.registries | default nil | required "set pluginResources.tenants.registries to where Plugins may be pulled from, or to [\"*\"]" }}
+            - {{ printf "--tenant-registry=%s" . | quote }}
+            {{- end }}
+            {{- range $tenants.allowedHosts }}
+            - {{ printf "--tenant-allowed-host=%s" . | quote }}
+            {{- end }}
+            {{- range $key, $value := include "kopje.texts" (list $tenants.limits) | fromJson }}
+            - {{ printf "--tenant-limit=%s=%s" $key $value | quote }}
+            {{- end }}
+            {{- end }}
             {{- if .Values.requireGrants }}
             - --require-grants
             {{- end }}

@@ -23,6 +23,7 @@ class DaemonStoppingReason(Flag):
 _REASONS = {
     "deleted": DaemonStoppingReason.RESOURCE_DELETED,
     "unmatched": DaemonStoppingReason.FILTERS_MISMATCH,
+    "paused": DaemonStoppingReason.OPERATOR_PAUSING,
     "standby": DaemonStoppingReason.OPERATOR_PAUSING,
 }
 

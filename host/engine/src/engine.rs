@@ -183,6 +183,12 @@ impl Engine {
         self.switch(started, StopReason::Swap)
     }
 
+    /// Holds back a plugin's handlers, or lets them go on. It lasts until an unload, and may come
+    /// before the load. Returns whether that is a change.
+    pub fn set_paused(&self, name: &str, is_paused: bool) -> bool {
+        self.0.state.set_paused(name, is_paused)
+    }
+
     /// Stops acting for a plugin, and keeps its caches warm. Returns the version that was acting.
     pub fn stand_by(&self, name: &str) -> Option<Stopped> {
         let (active, guest) = self.active(name)?;
@@ -260,26 +266,39 @@ impl Engine {
     /// What the engine holds now. Without `details`, it lists no subscriptions and no failing
     /// objects.
     pub fn overview(&self, details: bool) -> Overview {
-        self.0.state.overview(details)
+        self.0.state.overview(details, None)
+    }
+
+    /// The same in detail, of just the plugins of one tenant's namespace.
+    pub fn overview_for(&self, tenant: &str) -> Overview {
+        self.0.state.overview(true, Some(tenant))
     }
 
     /// Says what each handler makes of one object. The resource is named as kubectl names it.
+    /// For the namespace of a `tenant`, it says only what that one's plugins know.
     pub fn explain(
         &self,
         resource: &str,
         namespace: &str,
         name: &str,
+        tenant: Option<&str>,
     ) -> Result<Explanation, String> {
         let found = self.catalog().find(resource)?;
         let resource = found
             .ok_or_else(|| format!("the API server does not serve {resource:?}; check the name"))?;
         let namespace = if resource.namespaced { namespace } else { "" };
+        if let Some(tenant) = tenant.filter(|tenant| *tenant != namespace) {
+            return Err(format!(
+                "the object is not in namespace {tenant}; ask with the right to create clusterpluginqueries"
+            ));
+        }
         Ok(self.0.state.explain(
             &resource,
             &ObjectKey {
                 namespace: namespace.into(),
                 name: name.into(),
             },
+            tenant,
         ))
     }
 }

@@ -282,7 +282,9 @@ impl Log for Gate {
         }
     }
 
-    fn post_event(&self, event: KubernetesEvent) {
+    fn post_event(&self, mut event: KubernetesEvent) {
+        // The note has the plugin's words, so a tenant's goes only where its account may post.
+        event.is_hosts &= self.version.tenancy.is_none();
         if !self.version.role.may_write() {
             return;
         }

@@ -60,9 +60,10 @@ pub use data::catalog::Catalog;
 pub use data::decode::{Undecodable, WatchLine};
 pub use data::json::{Difference, merge, merge_patch, weight as json_weight};
 pub use data::namespaces::{NamespacePatterns, is_dns_label};
-pub use data::object::{Object, Page, PageMetadata, Reference};
+pub use data::object::{Object, Page, PageMetadata, RETRY_ANNOTATION, Reference};
 pub use data::redactor::Redactor;
 pub use data::resource::{Resource, View};
+pub use data::selector::check_selector;
 pub use declare::access::Grant;
 pub use declare::declaration::{
     Declaration, FieldTestSpec, HandlerSpec, MetricSpec, SubscriptionSpec,
@@ -72,6 +73,7 @@ pub use declare::manifest::{InvalidDeclaration, Manifest, PluginSettings};
 pub use declare::policy::Rights;
 pub use declare::quotas::Quotas;
 pub use declare::retry::Severity;
+pub use declare::tenancy::{Review, Tenancy};
 pub use engine::{Effect, Engine};
 pub use lifecycle::{StartError, Started, Stopped};
 pub use log::{Level, Report};
@@ -83,7 +85,7 @@ pub use retire::Marked;
 pub use settings::Settings;
 pub use stored::footprint::{FOOTPRINT_PREFIX, Footprint, FootprintEdit, Place};
 pub use stored::reserved::{
-    PLUGIN_LEASE_PREFIX, REPLICA_LEASE_PREFIX, WEBHOOK_PREFIX, reserved_prefixes,
+    PLUGIN_LEASE_PREFIX, REPLICA_LEASE_PREFIX, WEBHOOK_PREFIX, is_reserved, reserved_prefixes,
 };
 pub use time::Backoff;
 pub use version::Version;

@@ -25,8 +25,10 @@ shown! {
 
     pub struct PluginOverview {
         pub name: String,
+        pub id: String,
         pub version: String,
         pub role: String,
+        pub paused: bool,
         pub objects: usize,
         pub queued: usize,
         pub running: usize,
@@ -35,6 +37,9 @@ shown! {
         pub orphaned_entries: usize,
         pub collapsed_events: u64,
         pub subscription_states: BTreeMap<String, usize>,
+        /// Of the subscriptions that it declares, the one in the worst state, unless all are watching.
+        #[serde(skip)]
+        pub hindrance: Option<SubscriptionOverview>,
         pub subscriptions: Vec<SubscriptionOverview>,
         pub failing_objects: Vec<FailingObject>,
     }
@@ -53,6 +58,7 @@ shown! {
         pub handler: Option<String>,
         pub cause: String,
         pub attempts: u32,
+        pub since: Option<Timestamp>,
         pub next_at: Option<Timestamp>,
         pub error: String,
     }
@@ -82,12 +88,14 @@ shown! {
 
     pub struct HandlerExplanation {
         pub plugin: String,
+        pub role: String,
         pub handler: String,
         pub key: String,
         pub source: Option<String>,
         pub matches: bool,
         pub rejected_by: Option<String>,
         pub last_run: Option<LastRun>,
+        pub failing_since: Option<Timestamp>,
         pub next: String,
         pub next_at: Option<Timestamp>,
     }

@@ -99,6 +99,20 @@ impl AllowedHost {
         permissions.min_by_key(|one| (one.is_public_only, one.scheme == Scheme::Https))
     }
 
+    /// Whether this entry allows nothing that the other does not.
+    pub fn is_within(&self, other: &Self) -> bool {
+        // `*` is for public addresses alone, and any other entry may lead to a private one.
+        let parent = other
+            .host
+            .strip_prefix('*')
+            .filter(|parent| !parent.is_empty());
+        let is_below =
+            parent.is_some_and(|parent| self.host.ends_with(parent) && self.address().is_none());
+        (self.host == other.host || is_below)
+            && (self.port == other.port || (other.scheme, other.port) == (Scheme::Tcp, 0))
+            && (self.scheme == other.scheme || other.scheme == Scheme::Tcp)
+    }
+
     fn covers(&self, server: &Self) -> bool {
         let is_named = match self.host.strip_prefix('*') {
             None => self.host == server.host,

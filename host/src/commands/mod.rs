@@ -1,12 +1,15 @@
 //! The command line. Its commands, flags, exit codes and JSON are part of the public surface.
 
 mod check;
+mod cluster_status;
 mod diff;
 mod inspect;
+mod manifests;
 mod pull;
 mod push;
 mod rbac;
 mod retire;
+mod retry;
 mod run;
 mod status;
 mod why;
@@ -100,6 +103,12 @@ enum Command {
     )]
     Pull(pull::Options),
 
+    /// Print a plugin's CRDs, ServiceAccount, least Roles and Plugin object
+    #[command(
+        after_help = "Example:\n  kopje manifests oci://registry.example.com/team/hello:1 --namespace shop | kubectl apply -f -"
+    )]
+    Manifests(manifests::Options),
+
     /// Run the plugins in a directory, and follow its changes
     #[command(
         after_help = "Examples:\n  kopje run --plugins ./plugins\n  kopje run --plugins \
@@ -109,7 +118,7 @@ enum Command {
 
     /// Show a running host's plugins, subscriptions, watches and failures
     #[command(
-        after_help = "Examples:\n  kopje status\n  kubectl exec deploy/kopje -- kopje status -o \
+        after_help = "Examples:\n  kopje status\n  kopje status --namespace shop\n  kubectl exec deploy/kopje -- kopje status -o \
                       json"
     )]
     Status(status::Options),
@@ -118,6 +127,10 @@ enum Command {
     #[command(after_help = "Examples:\n  kopje why widget/first\n  kopje why \
                             deployments.apps/web --namespace shop")]
     Why(why::Options),
+
+    /// Run an object's failed and waiting handlers now
+    #[command(after_help = "Example:\n  kopje retry widget/first --namespace shop")]
+    Retry(retry::Options),
 
     /// Take a removed plugin's records, finalizers and webhooks out of the cluster
     ///
@@ -176,6 +189,8 @@ impl Command {
             Self::Run(options) => run::run(*options).await?,
             Self::Status(options) => status::status(options).await?,
             Self::Why(options) => why::why(options).await?,
+            Self::Retry(options) => retry::retry(options).await?,
+            Self::Manifests(options) => manifests::manifests(options).await?,
             Self::Retire(options) => retire::retire(options).await?,
             Self::Completions { shell } => {
                 let mut script = Vec::new();

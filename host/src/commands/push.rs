@@ -6,7 +6,8 @@ use crate::options::{RegistryOptions, TrustOptions};
 use crate::tooling::local::Target;
 use crate::tooling::terminal::{Output, Progress};
 use anyhow::{Context, Result, ensure};
-use serde_json::json;
+use kopje_control_plane::read_manifests;
+use serde_json::{Value, json};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -16,6 +17,9 @@ pub(super) struct Options {
     file: PathBuf,
     /// Where to, as oci://REGISTRY/NAME:TAG
     reference: Location,
+    /// A file of CRDs to go with it, for `kopje manifests`; repeatable
+    #[arg(long, value_name = "FILE")]
+    crds: Vec<PathBuf>,
     /// Reach this registry without TLS, as those on loopback are
     #[arg(
         long,
@@ -32,11 +36,23 @@ pub(super) async fn push(
     Options {
         file,
         reference,
+        crds: crd_files,
         plain_http,
         output,
     }: Options,
 ) -> Result<()> {
     ensure!(!reference.is_pinned(), "a push needs a tag, not a digest");
+    let mut crds = Vec::new();
+    for file in &crd_files {
+        let documents = read_manifests(file)?;
+        let is_crd = |document: &Value| document["kind"] == "CustomResourceDefinition";
+        ensure!(
+            !documents.is_empty() && documents.iter().all(is_crd),
+            "{} must hold CRDs and nothing else",
+            file.display()
+        );
+        crds.extend(documents);
+    }
     let trust = TrustOptions {
         require_grants: false,
         registry: RegistryOptions {
@@ -66,6 +82,7 @@ pub(super) async fn push(
         .push(
             &reference,
             wasm,
+            &crds,
             metadata.modified()?.try_into()?,
             interfaces,
         )

@@ -6,6 +6,7 @@ use crate::host_io::HostIo;
 use crate::logging::on_one_line;
 use crate::options::{ClusterOptions, StateOptions, dns_label};
 use crate::orphans::Orphans;
+use crate::plugin_object::ObjectName;
 use crate::state_dir::StateDir;
 use crate::tooling::terminal::Output;
 use crate::webhooks::registered::{Leftovers, Unlisted};
@@ -15,8 +16,8 @@ use serde_json::{Value, json};
 
 #[derive(clap::Args)]
 pub(super) struct Options {
-    /// The plugin's name, as in its finalizer kopje.dev/NAME
-    #[arg(value_parser = dns_label)]
+    /// The plugin's name, as in its finalizer kopje.dev/NAME; or a Plugin's NAMESPACE/NAME
+    #[arg(value_parser = plugin_id)]
     name: String,
     /// List the objects, and change nothing
     #[arg(long)]
@@ -30,6 +31,18 @@ pub(super) struct Options {
     state: StateOptions,
     #[command(flatten)]
     output: Output,
+}
+
+fn plugin_id(text: &str) -> Result<String, &'static str> {
+    let Some((namespace, name)) = text.split_once('/') else {
+        return dns_label(text);
+    };
+    let namespace = dns_label(namespace)?;
+    Ok(ObjectName {
+        namespace: Some(&namespace),
+        name: &dns_label(name)?,
+    }
+    .id())
 }
 
 pub(super) async fn retire(
@@ -73,7 +86,7 @@ pub(super) async fn retire(
         }
     }
 
-    let mut orphans = Orphans::find(&io, &catalog, &name)
+    let mut orphans = Orphans::find(&io, &catalog, &name, None)
         .await
         .map_err(|why| anyhow!(why))?;
     if orphans.is_partial {

@@ -1,23 +1,41 @@
 //! `kopje status`.
 
+use super::cluster_status::of_cluster;
 use crate::endpoints::admin::{PluginStatus, Status};
+use crate::options::dns_label;
 use crate::tooling::admin_client::AdminOptions;
 use crate::tooling::terminal::{Output, relative, table};
 use anyhow::Result;
 
 /// Of one plugin. JSON has them all.
 const MOST_SUBSCRIPTIONS: usize = 30;
+const LONGEST_ERROR: usize = 256;
 
 #[derive(clap::Args)]
 pub(super) struct Options {
+    /// Show only the Plugin objects of this namespace [default: all plugins if you may ask that, and
+    /// else those of the kubeconfig context's namespace]
+    #[arg(long, short, value_name = "NS", value_parser = dns_label)]
+    namespace: Option<String>,
     #[command(flatten)]
     admin: AdminOptions,
     #[command(flatten)]
     output: Output,
 }
 
-pub(super) async fn status(Options { admin, output }: Options) -> Result<()> {
-    output.show(&admin.get::<Status>("/status").await?, as_text);
+pub(super) async fn status(
+    Options {
+        namespace,
+        admin,
+        output,
+    }: Options,
+) -> Result<()> {
+    let status = match (admin.cluster().await?, namespace) {
+        (Some(client), namespace) => of_cluster(&admin, &client, namespace.as_deref()).await?,
+        (None, Some(namespace)) => admin.get(&format!("/status?namespace={namespace}")).await?,
+        (None, None) => admin.get("/status").await?,
+    };
+    output.show(&status, as_text);
     Ok(())
 }
 
@@ -45,7 +63,11 @@ fn as_text(
             [
                 of.name.clone(),
                 of.version.clone(),
-                of.role.clone(),
+                if of.paused {
+                    format!("{}, paused", of.role)
+                } else {
+                    of.role.clone()
+                },
                 relative(*loaded_at),
                 objects,
                 queued,
@@ -80,14 +102,23 @@ fn as_text(
                 failing.object.clone().unwrap_or_default(),
                 plugin.overview.name.clone(),
                 handler,
+                failing.since.map(relative).unwrap_or_default(),
                 failing.attempts.to_string(),
                 next,
-                failing.error.clone(),
+                shortened(&failing.error),
             ]
         })
     });
+    let head = match (version.as_str(), directory.as_str()) {
+        _ if directory.is_empty() && plugins.is_empty() && load_errors.is_empty() => {
+            "There is no plugin that you can see.".into()
+        }
+        ("", _) => String::new(),
+        (_, "") => format!("kopje {version}\n\n"),
+        _ => format!("kopje {version}, with the plugins in {directory}\n\n"),
+    };
     [
-        format!("kopje {version}, with the plugins in {directory}\n\n"),
+        head,
         table(
             [
                 "PLUGIN", "VERSION", "ROLE", "LOADED", "OBJECTS", "QUEUED", "RUNNING", "FAILING",
@@ -112,6 +143,7 @@ fn as_text(
                 "FAILING OBJECT",
                 "PLUGIN",
                 "HANDLER",
+                "SINCE",
                 "ATTEMPTS",
                 "NEXT",
                 "ERROR",
@@ -126,6 +158,16 @@ fn as_text(
         ),
     ]
     .concat()
+}
+
+/// JSON has the whole of it.
+fn shortened(error: &str) -> String {
+    let start = &error[..error.floor_char_boundary(LONGEST_ERROR)];
+    if start.len() < error.len() {
+        format!("{start}…")
+    } else {
+        start.into()
+    }
 }
 
 fn subscriptions(

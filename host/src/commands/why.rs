@@ -1,61 +1,87 @@
 //! `kopje why`.
 
 use crate::logging::on_one_line;
-use crate::options::dns_label;
+use crate::resources::query::Question;
 use crate::tooling::admin_client::AdminOptions;
+use crate::tooling::cluster_query::Asked;
+use crate::tooling::object_argument::ObjectArgument;
 use crate::tooling::terminal::{Output, relative};
 use anyhow::Result;
 use kopje_engine::status::{Explanation, HandlerExplanation};
 
 #[derive(clap::Args)]
 pub(super) struct Options {
-    /// The object, with its kind or resource as kubectl takes it; or KIND/NAMESPACE/NAME, as the
-    /// log has it
-    #[arg(value_name = "KIND/NAME", value_parser = parts)]
-    object: std::vec::Vec<String>,
-    /// Its namespace
-    #[arg(long, short, value_name = "NS", default_value = "default", value_parser = dns_label)]
-    namespace: String,
+    #[command(flatten)]
+    object: ObjectArgument,
     #[command(flatten)]
     admin: AdminOptions,
     #[command(flatten)]
     output: Output,
 }
 
-fn parts(text: &str) -> Result<Vec<String>, &'static str> {
-    let parts: Vec<String> = text.split('/').map(Into::into).collect();
-    let is_valid = (2..=3).contains(&parts.len()) && parts.iter().all(|part| !part.is_empty());
-    is_valid
-        .then_some(parts)
-        .ok_or("write KIND/NAME, such as widget/first")
-}
-
 pub(super) async fn why(
     Options {
         object,
-        namespace,
         admin,
         output,
     }: Options,
 ) -> Result<()> {
-    let namespace = if object.len() == 3 {
-        &object[1]
+    let explanation = if let Some(client) = admin.cluster().await? {
+        let subject = object.subject(client.default_namespace());
+        let namespace = subject.namespace.clone();
+        let asked = Asked::create(
+            &client,
+            &namespace,
+            Question {
+                object: Some(subject),
+            },
+        )
+        .await;
+        merged(
+            asked
+                .map_err(|error| admin.refusal(&error))?
+                .answers()
+                .await?,
+        )
     } else {
-        &namespace
+        let subject = object.subject("default");
+        let parameters = [
+            ("resource", subject.resource),
+            ("namespace", subject.namespace),
+            ("name", subject.name),
+        ];
+        let query = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(parameters)
+            .finish();
+        admin.get(&format!("/why?{query}")).await?
     };
-    let parameters = [
-        ("resource", &object[0]),
-        ("namespace", namespace),
-        ("name", &object[object.len() - 1]),
-    ];
-    let query = form_urlencoded::Serializer::new(String::new())
-        .extend_pairs(parameters)
-        .finish();
-    output.show(
-        &admin.get::<Explanation>(&format!("/why?{query}")).await?,
-        as_text,
-    );
+    output.show(&explanation, as_text);
     Ok(())
+}
+
+/// With what each plugin's leader says, or else one standby.
+fn merged(mut answers: Vec<Explanation>) -> Explanation {
+    let mut handlers = Vec::<HandlerExplanation>::new();
+    for of_standbys in [false, true] {
+        for answer in &answers {
+            let known = if of_standbys {
+                handlers.clone()
+            } else {
+                Vec::new()
+            };
+            let is_new = |one: &&HandlerExplanation| {
+                (one.role == "standby") == of_standbys
+                    && known.iter().all(|other| other.plugin != one.plugin)
+            };
+            handlers.extend(answer.handlers.iter().filter(is_new).cloned());
+        }
+    }
+    handlers.sort_by(|a, b| a.plugin.cmp(&b.plugin));
+    answers.sort_by_key(|answer| answer.cached);
+    Explanation {
+        handlers,
+        ..answers.pop().unwrap_or_default()
+    }
 }
 
 fn as_text(
@@ -135,7 +161,11 @@ fn of_handler(of: &HandlerExplanation) -> String {
                 .unwrap_or_default()
         ),
     ];
+    let failing = of
+        .failing_since
+        .map(|since| format!("  failing:   since {since:.0}, {}", relative(since)));
     lines
         .iter()
+        .chain(&failing)
         .fold("\n".into(), |text, line| text + &on_one_line(line) + "\n")
 }

@@ -7,7 +7,7 @@ use crate::options::RunOptions;
 use kopje_cluster::{Client, LeaseState, Leases};
 use kopje_engine::{PLUGIN_LEASE_PREFIX, is_dns_label};
 use parking_lot::{Mutex, MutexGuard};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::{Notify, oneshot, watch};
@@ -48,17 +48,25 @@ pub(super) fn lease_name(plugin: &str) -> String {
     format!("{PLUGIN_LEASE_PREFIX}{plugin}")
 }
 
+/// Tells this process from all others, and begins with its pod's name.
+pub(crate) fn new_identity() -> String {
+    let host = std::env::var("HOSTNAME")
+        .ok()
+        .filter(|name| is_dns_label(name));
+    format!(
+        "{}-{:08x}",
+        host.as_deref().unwrap_or("host"),
+        fastrand::u32(..)
+    )
+}
+
 impl Election {
     pub(crate) fn new(client: Client, options: &RunOptions) -> Arc<Self> {
-        let host = std::env::var("HOSTNAME")
-            .ok()
-            .filter(|name| is_dns_label(name))
-            .unwrap_or_else(|| "host".into());
         let namespace = options.state.namespace(&client);
         let timing = Timing(options.lease_duration);
         Arc::new(Self {
             leases: Leases::new(client, namespace, options.scope(), timing.term() / 2),
-            identity: format!("{host}-{:08x}", fastrand::u32(..)),
+            identity: new_identity(),
             timing,
             state: Mutex::default(),
             prompt: Notify::new(),
@@ -167,6 +175,30 @@ impl Election {
             .filter(|seen| seen.holder().is_some_and(|holder| holder != self.identity));
         let having = others.map(|seen| seen.lease.note.split(',').any(|offered| offered == plugin));
         state.seen.has_listed().then(|| having.collect())
+    }
+
+    pub(crate) fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    /// The replicas that may be alive, this one too, in order.
+    pub(crate) fn replicas(&self) -> BTreeSet<String> {
+        let state = self.state();
+        let holders = state.seen.replicas().filter_map(Seen::holder);
+        holders.chain([&*self.identity]).map(Into::into).collect()
+    }
+
+    pub(crate) fn has_leader(&self, plugin: &str) -> bool {
+        self.state()
+            .seen
+            .get(&lease_name(plugin))
+            .and_then(Seen::holder)
+            .is_some()
+    }
+
+    /// For a plugin that is gone. If it has just come back, its leader only has to begin a new term.
+    pub(crate) async fn delete_lease(&self, plugin: &str) {
+        _ = self.leases.delete(&lease_name(plugin), None).await;
     }
 
     pub(crate) fn is_elsewhere(&self, plugin: &str) -> bool {

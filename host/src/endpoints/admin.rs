@@ -3,6 +3,7 @@
 
 use super::view::HostView;
 use crate::http_server::{Request, Response, json, text};
+use crate::plugin_object::tenant_of;
 use crate::status::{LoadErrorStatus, LoadWarning};
 use http::StatusCode;
 use jiff::Timestamp;
@@ -28,6 +29,8 @@ pub(crate) struct Status {
 pub(crate) struct PluginStatus {
     #[serde(flatten)]
     pub(crate) overview: PluginOverview,
+    /// Where these figures are from.
+    pub(crate) replica: String,
     pub(crate) origin: String,
     pub(crate) loaded_at: Timestamp,
     pub(crate) swaps: u64,
@@ -56,11 +59,15 @@ pub(super) fn answer(host: &HostView, request: &Request, is_loopback: bool) -> R
         form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes()).collect();
     let parameter = |name: &str| query.get(name).map_or("", |value| value.as_ref());
     match request.uri().path() {
-        "/status" => json(StatusCode::OK, &status(host)),
+        "/status" => json(
+            StatusCode::OK,
+            &status(host, query.get("namespace").map(AsRef::as_ref)),
+        ),
         "/why" => match host.engine.explain(
             parameter("resource"),
             parameter("namespace"),
             parameter("name"),
+            None,
         ) {
             Ok(explanation) => json(StatusCode::OK, &explanation),
             Err(why) => text(StatusCode::BAD_REQUEST, &why),
@@ -69,20 +76,26 @@ pub(super) fn answer(host: &HostView, request: &Request, is_loopback: bool) -> R
     }
 }
 
-fn status(host: &HostView) -> Status {
+/// A `tenant` is shown only the plugins of its namespace.
+pub(crate) fn status(host: &HostView, tenant: Option<&str>) -> Status {
     let Overview {
         plugins: overviews,
         watches,
         caches,
-    } = host.engine.overview(true);
+    } = tenant.map_or_else(
+        || host.engine.overview(true),
+        |tenant| host.engine.overview_for(tenant),
+    );
+    let is_shown = |file: &str| tenant.is_none() || tenant == tenant_of(file);
     let status = host.status.lock();
     let of_plugin = |overview: PluginOverview| {
         let active = status
             .active
-            .get(&overview.name)
+            .get(&overview.id)
             .filter(|active| active.candidate.version.label() == overview.version)?;
         Some(PluginStatus {
             overview,
+            replica: host.identity.clone(),
             origin: active
                 .candidate
                 .origin
@@ -96,12 +109,23 @@ fn status(host: &HostView) -> Status {
     };
     Status {
         version: env!("CARGO_PKG_VERSION").into(),
-        directory: host.plugin_dir.display().to_string(),
+        directory: tenant.map_or_else(|| host.plugin_dir.display().to_string(), |_| String::new()),
         plugins: overviews.into_iter().filter_map(of_plugin).collect(),
-        load_errors: status.errors.values().cloned().collect(),
-        load_warnings: status.warnings.values().flatten().cloned().collect(),
+        load_errors: status
+            .errors
+            .values()
+            .filter(|error| is_shown(&error.file))
+            .cloned()
+            .collect(),
+        load_warnings: status
+            .warnings
+            .values()
+            .flatten()
+            .filter(|warning| is_shown(&warning.file))
+            .cloned()
+            .collect(),
         watches,
         caches,
-        orphaned_finalizers: status.orphans.clone(),
+        orphaned_finalizers: tenant.map_or_else(|| status.orphans.clone(), |_| BTreeMap::new()),
     }
 }

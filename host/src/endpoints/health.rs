@@ -3,6 +3,7 @@
 
 use super::view::HostView;
 use crate::http_server::{Request, Response, json, text};
+use crate::plugin_object::is_tenants_id;
 use http::StatusCode;
 use kopje_engine::Probe;
 use std::collections::BTreeMap;
@@ -136,7 +137,16 @@ impl Health {
         {
             return findings.clone();
         }
-        let names: Vec<String> = self.host.status.lock().active.keys().cloned().collect();
+        // A tenant must not be able to fail the host's checks.
+        let names: Vec<String> = self
+            .host
+            .status
+            .lock()
+            .active
+            .keys()
+            .filter(|name| !is_tenants_id(name))
+            .cloned()
+            .collect();
         let probes = names.into_iter().map(|name| async move {
             let overdue = Probe {
                 ok: false,

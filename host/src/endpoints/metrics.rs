@@ -105,6 +105,11 @@ impl Page {
                     "Entries of handlers that the plugin's version lacks.",
                     plugin.orphaned_entries,
                 ),
+                (
+                    "kopje_plugin_paused",
+                    "Whether the plugin is paused.",
+                    plugin.paused.into(),
+                ),
                 ("kopje_daemons", "Daemons that are running.", plugin.daemons),
                 (
                     "kopje_collapsed_events_total",
@@ -226,9 +231,9 @@ impl Page {
                 *count as f64,
             );
         }
-        for (plugin, active) in &status.active {
-            let labels = [("plugin", &**plugin)];
+        for active in status.active.values() {
             let candidate = &active.candidate;
+            let labels = [("plugin", candidate.version.title())];
             self.add(
                 "kopje_swaps_total",
                 "Swaps since the plugin was loaded.",

@@ -13,6 +13,8 @@ pub(crate) struct HostView {
     pub(crate) election: Option<Arc<Election>>,
     pub(crate) status: Arc<HostStatus>,
     pub(crate) plugin_dir: PathBuf,
+    /// Of this replica.
+    pub(crate) identity: String,
 }
 
 impl HostView {

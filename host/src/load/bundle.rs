@@ -17,12 +17,19 @@ pub(crate) struct Bundle {
     pub(crate) outage: Option<LoadFailure>,
 }
 
+/// Pausing makes no other version. A YAML in flow style, which has no such line, is swapped too.
+pub(super) fn without_pause(yaml: &str) -> String {
+    yaml.split_inclusive('\n')
+        .filter(|line| !line.starts_with("paused:"))
+        .collect()
+}
+
 impl Bundle {
     pub(crate) fn new(wasm: Arc<[u8]>, yaml: Option<String>, provenance: Provenance) -> Self {
         let code = Sha256::digest(kopje_sandbox::without_trailer(&wasm));
         let settings = yaml
             .as_ref()
-            .map(|text| format!(":{text}"))
+            .map(|text| format!(":{}", without_pause(text)))
             .unwrap_or_default();
         let build = hex::encode(
             &Sha256::new()

@@ -1,16 +1,17 @@
 //! A version that has been compiled, registered and checked, without changing anything in the
 //! cluster.
 
-use super::account::webhooks_of_account;
-use super::bundle::Bundle;
+use super::account::{current_tenancy, webhooks_of_account};
+use super::bundle::{Bundle, without_pause};
 use super::context::LoadContext;
 use super::error::{LoadFailure, LoadFailureKind};
 use super::last_good::LastGood;
 use super::settings::resolve::Resolved;
 use super::settings::restrictions::restrictions_of;
 use crate::logging;
+use crate::plugin_object::{file_name, is_tenants_id};
 use crate::telemetry::recorder::Recorder;
-use kopje_engine::{Rights, Version};
+use kopje_engine::{PluginSettings, Rights, Version};
 use kopje_sandbox::{LoadError, Program};
 use sha2::{Digest, Sha256};
 use std::sync::Arc;
@@ -27,6 +28,9 @@ pub(crate) struct Candidate {
     pub(crate) origin: Option<String>,
     /// The Secrets that its settings refer to, by namespace and name.
     pub(crate) secrets: Vec<(String, String)>,
+    pub(crate) pull_secrets: Vec<String>,
+    /// What its YAML said when it was loaded.
+    pub(crate) is_paused: bool,
     pub(crate) build: String,
     /// Empty if it has none.
     pub(crate) yaml: Arc<str>,
@@ -52,11 +56,13 @@ impl Candidate {
             releases_on_unload,
             secrets,
             revisions,
+            pull_secrets,
+            is_paused,
         } = settings;
         if kopje_sandbox::is_kopf_operator(&bundle.wasm) {
             for_sandbox.limits = limits_for_kopf;
         }
-        let file = format!("{stem}.wasm");
+        let file = file_name(stem, "wasm");
         let redactor = for_engine.redactor.clone();
         let clean = Arc::new(move |text: &str| redactor.clean(text, 8 * 1024));
         let clean_line = clean.clone();
@@ -76,8 +82,14 @@ impl Candidate {
                 LoadFailure::new(kind, clean(&error.to_string()))
             })?;
         if let Rights::OfAccount(webhooks) = &mut for_engine.rights {
-            *webhooks =
-                webhooks_of_account(context, for_engine.account.as_deref(), &declaration).await?;
+            *webhooks = match for_engine.tenancy {
+                // Its tenancy says on which resources.
+                Some(_) => vec!["validate".into(), "mutate".into()],
+                None => {
+                    webhooks_of_account(context, for_engine.account.as_deref(), &declaration)
+                        .await?
+                }
+            };
         }
         // A changed Secret makes another version, so that what failed for good is tried again.
         let label = if !secrets.is_empty() {
@@ -85,24 +97,37 @@ impl Candidate {
         } else {
             bundle.build.clone()
         };
-        let version = Version::check(
-            &declaration,
-            for_engine,
-            &label[..SHOWN_DIGITS],
-            program.clone(),
-        );
-        let mut version = version.map_err(|error| {
-            LoadFailure::new(LoadFailureKind::Permanent, clean(&error.to_string()))
-        })?;
+        let check = |settings| {
+            Version::check(
+                &declaration,
+                settings,
+                &label[..SHOWN_DIGITS],
+                program.clone(),
+            )
+            .map_err(|error| LoadFailure::permanent(clean(&error.to_string())))
+        };
+        let mut version = check(for_engine.clone())?;
+        match current_tenancy(context, &version).await? {
+            None if is_tenants_id(version.name()) => {
+                return Err(LoadFailure::permanent(format!(
+                    "names such as {:?} are kept for Plugin objects; set another name",
+                    version.name()
+                )));
+            }
+            tenancy if tenancy != for_engine.tenancy => {
+                version = check(PluginSettings {
+                    tenancy,
+                    ..for_engine
+                })?
+            }
+            _ => {}
+        }
         if version.has_webhooks() && !context.serves_webhooks {
             let why = "it has webhooks, which this host does not serve; start it with \
                        --webhook-port, and --webhook-service or --webhook-url";
             return Err(LoadFailure::new(LoadFailureKind::Permanent, why));
         }
-        let recorder =
-            context
-                .telemetry
-                .recorder(version.name(), version.label(), &declaration.metrics);
+        let recorder = context.telemetry.recorder(&version, &declaration.metrics);
         if let Some(recorder) = &recorder {
             version = version.observed_by(recorder.clone());
         }
@@ -112,11 +137,17 @@ impl Candidate {
             recorder,
             origin: bundle.origin(),
             secrets,
+            pull_secrets,
+            is_paused,
             build: bundle.build.clone(),
             yaml: bundle.yaml.as_deref().unwrap_or_default().into(),
             values,
             releases_on_unload,
         })
+    }
+
+    pub(crate) fn has_settings(&self, yaml: &str) -> bool {
+        without_pause(&self.yaml) == without_pause(yaml)
     }
 
     /// Whether its YAML has grants or an account, which its footprint then remembers.
@@ -131,7 +162,9 @@ impl Candidate {
         stem: &str,
     ) -> Option<Self> {
         let bundle = last_good.read(stem).await?;
-        let settings = Resolved::of(context, bundle.yaml.as_deref()).await.ok()?;
+        let settings = Resolved::of(context, stem, bundle.yaml.as_deref())
+            .await
+            .ok()?;
         Self::prepare(context, &bundle, settings, stem).await.ok()
     }
 }

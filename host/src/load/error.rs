@@ -29,6 +29,10 @@ impl LoadFailure {
         }
     }
 
+    pub(crate) fn permanent(message: impl ToString) -> Self {
+        Self::new(LoadFailureKind::Permanent, message)
+    }
+
     /// For files that have changed while they were being loaded.
     pub(crate) fn superseded() -> Self {
         Self::new(LoadFailureKind::Incomplete, "it has changed")

@@ -6,9 +6,10 @@
 use super::bundle::Bundle;
 use crate::blocking::blocking;
 use crate::oci::signatures::Provenance;
+use crate::plugin_object::is_object;
 use crate::state_dir::{replace_file, stems};
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
@@ -33,16 +34,29 @@ impl LastGood {
     }
 
     fn path(&self, stem: &str) -> PathBuf {
-        self.0.join(format!("{stem}{EXTENSION}"))
+        // No plugin's file is hidden, and no object's name has an underscore.
+        let name = if is_object(stem) {
+            format!(".{}", stem.replace('/', "_"))
+        } else {
+            stem.into()
+        };
+        self.0.join(name + EXTENSION)
     }
 
     /// What is kept of the files that are present. The copies of all others are removed.
-    pub(crate) async fn prune(&self, present: BTreeSet<String>) -> BTreeMap<String, Header> {
+    pub(crate) async fn prune(
+        &self,
+        is_present: impl Fn(&str) -> bool + Send + 'static,
+    ) -> BTreeMap<String, Header> {
         let this = Self(self.0.clone());
         blocking(move || {
             let (kept, gone): (Vec<_>, Vec<_>) = stems(&this.0, EXTENSION)
                 .into_iter()
-                .partition(|stem| present.contains(stem));
+                .map(|name| {
+                    name.strip_prefix('.')
+                        .map_or_else(|| name.clone(), |object| object.replace('_', "/"))
+                })
+                .partition(|stem| is_present(stem));
             gone.iter()
                 .for_each(|stem| _ = std::fs::remove_file(this.path(stem)));
             kept.into_iter()
@@ -75,7 +89,8 @@ impl LastGood {
         let path = self.path(stem);
         let write = move || {
             let is_kept = open(&path).is_some_and(|(kept, _)| {
-                (&kept.build, &kept.provenance) == (&header.build, &header.provenance)
+                (&kept.build, &kept.provenance, &kept.yaml)
+                    == (&header.build, &header.provenance, &header.yaml)
             });
             if is_kept {
                 Ok(())

@@ -3,7 +3,7 @@
 pub(crate) mod context;
 pub(crate) mod error;
 
-mod account;
+pub(crate) mod account;
 pub(crate) mod bundle;
 pub(crate) mod settings;
 

@@ -62,9 +62,17 @@ impl FailureKind {
     }
 }
 
-pub(super) fn explain(location: &Location, done: &str, error: &anyhow::Error) -> anyhow::Error {
+pub(super) fn explain(
+    location: &Location,
+    done: &str,
+    error: &anyhow::Error,
+    has_pull_secrets: bool,
+) -> anyhow::Error {
     let fix = match FailureKind::of(error) {
         FailureKind::Absent => "; check its name and tag",
+        FailureKind::Unauthorized if has_pull_secrets => {
+            "; name a Secret with its login in imagePullSecrets"
+        }
         FailureKind::Unauthorized => &format!(
             "; log in with `docker login {}`, or point DOCKER_CONFIG at a folder with a \
              config.json",

@@ -6,6 +6,9 @@ pub(crate) const LARGEST_WASM: u64 = 256 << 20;
 
 pub(super) const LARGEST_DOCUMENT: u64 = 1 << 20;
 
+pub(super) const LARGEST_CRDS: u64 = 32 << 20;
+/// A JSON array.
+pub(super) const CRDS_LAYER: &str = "application/vnd.kopje.crds.v1+json";
 pub(super) const WASM_LAYER: &str = "application/wasm";
 
 pub(super) fn digest_of(bytes: &[u8]) -> String {

@@ -1,7 +1,7 @@
 //! The credentials for a repository, from Docker's `config.json` or from a pull Secret in its
 //! place.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use docker_credential::{CredentialRetrievalError, DockerCredential, get_credential_from_reader};
 use oci_client::Reference;
 use oci_client::secrets::RegistryAuth;
@@ -11,6 +11,22 @@ use wildmatch::WildMatch;
 
 /// Helpers keep the login to Docker Hub under this.
 const DOCKER_HUB: &str = "https://index.docker.io/v1/";
+
+/// A pull Secret names no program to run, whatever it holds.
+pub(super) fn credentials_in(
+    pull_secrets: &[Map<String, Value>],
+    reference: &Reference,
+) -> Result<RegistryAuth> {
+    let Some(entry) = pull_secrets
+        .iter()
+        .find_map(|config| entry_for(config, reference))
+    else {
+        return Ok(RegistryAuth::Anonymous);
+    };
+    let server = reference.registry();
+    login(&json!({"auths": {server: entry}}), server)
+        .context("its entry in imagePullSecrets is damaged; make the Secret again")
+}
 
 pub(super) fn credentials(reference: &Reference) -> Result<RegistryAuth> {
     let Some(file) = config_file() else {
@@ -39,23 +55,27 @@ pub(super) fn credentials(reference: &Reference) -> Result<RegistryAuth> {
         "credHelpers": helper.map(|helper| json!({server: helper})),
         "credsStore": config.get("credsStore"),
     });
-    match get_credential_from_reader(narrowed.to_string().as_bytes(), server) {
+    login(&narrowed, server)
+        .with_context(|| format!("its entry in {} is damaged; log in again", file.display()))
+}
+
+/// None if the entry is damaged.
+fn login(config: &Value, server: &str) -> Option<RegistryAuth> {
+    match get_credential_from_reader(config.to_string().as_bytes(), server) {
         Ok(DockerCredential::UsernamePassword(user, password)) => {
-            Ok(RegistryAuth::Basic(user, password))
+            Some(RegistryAuth::Basic(user, password))
         }
         // The registries that hand these out take them as the password of this user.
-        Ok(DockerCredential::IdentityToken(token)) => Ok(RegistryAuth::Basic(
+        Ok(DockerCredential::IdentityToken(token)) => Some(RegistryAuth::Basic(
             "00000000-0000-0000-0000-000000000000".into(),
             token,
         )),
         Err(
             CredentialRetrievalError::CredentialDecodingError
             | CredentialRetrievalError::ConfigReadError,
-        ) => {
-            bail!("its entry in {} is damaged; log in again", file.display())
-        }
+        ) => None,
         // A helper fails for a registry that it does not know, which may well be public.
-        Err(_) => Ok(RegistryAuth::Anonymous),
+        Err(_) => Some(RegistryAuth::Anonymous),
     }
 }
 

@@ -32,6 +32,8 @@ pub(super) struct Direct {
     pub(super) http: reqwest::Client,
     /// The registry's `/v2/`.
     pub(super) root: Url,
+    /// Whether a tenant has chosen the registry.
+    pub(super) is_tenants: bool,
 }
 
 fn with_auth(request: RequestBuilder, auth: &RegistryAuth) -> RequestBuilder {
@@ -108,6 +110,11 @@ impl Direct {
         let mut url: Url = parameter("realm")
             .and_then(|realm| realm.parse().ok())
             .context("the registry names no token server")?;
+        // A cloud's metadata service would give the host's token, which the registry is then shown.
+        ensure!(
+            !self.is_tenants || url.scheme() == "https" || url.host() == self.root.host(),
+            "its token server is on another host, and has no TLS"
+        );
         url.query_pairs_mut().append_pair(
             "scope",
             &format!("repository:{}:{actions}", reference.repository()),

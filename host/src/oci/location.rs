@@ -13,6 +13,19 @@ impl Location {
         self.0.digest().is_some()
     }
 
+    /// Whether it is in `HOST[/PATH]`, or the prefix is `*`.
+    pub(crate) fn is_below(&self, prefix: &str) -> bool {
+        let prefix = prefix.trim_start_matches("oci://").trim_end_matches('/');
+        let whole = format!("{}/{}/", self.0.registry(), self.0.repository());
+        prefix == "*" || whole.starts_with(&format!("{prefix}/"))
+    }
+
+    /// With its tag too, for people to read.
+    pub(crate) fn pinned_to(&self, digest: &str) -> String {
+        let text = self.to_string();
+        format!("{}@{digest}", text.split('@').next().unwrap_or_default())
+    }
+
     /// The last part of its repository.
     pub(crate) fn name(&self) -> &str {
         self.0.repository().rsplit('/').next().unwrap_or_default()

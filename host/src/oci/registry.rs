@@ -1,18 +1,18 @@
 //! Pushes and pulls components as wasm OCI artifacts, with Docker's credentials.
 
 use super::advice::explain;
-use super::artifact::{WASM_LAYER, digest_of};
-use super::credentials::credentials;
+use super::artifact::{CRDS_LAYER, LARGEST_CRDS, WASM_LAYER, digest_of};
+use super::credentials::{credentials, credentials_in};
 use super::direct::Direct;
 use super::location::Location;
 use super::session::{MANIFEST, Pulled, REQUEST_TIMEOUT, Session};
 use super::signatures::{Keys, Signature};
 use crate::blocking::blocking;
 use crate::tls;
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use oci_client::Client;
 use oci_client::client::{ClientConfig, ClientProtocol};
-use serde_json::json;
+use serde_json::{Map, Value, json};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::timeout;
@@ -23,13 +23,31 @@ const USER_AGENT: &str = concat!("kopje/", env!("CARGO_PKG_VERSION"));
 
 pub(crate) struct Registries {
     plain_http: Vec<String>,
+    /// In place of the host's own credentials.
+    pull_secrets: Option<Vec<Map<String, Value>>>,
+    is_tenants: bool,
 }
 
 impl Registries {
     pub(crate) fn new(plain_http: &[String]) -> Self {
         Self {
             plain_http: plain_http.into(),
+            pull_secrets: None,
+            is_tenants: false,
         }
+    }
+
+    /// For a plugin with these pull Secrets, as Docker's settings. A tenant's never gets the host's.
+    pub(crate) fn with(&self, pull_secrets: Vec<Map<String, Value>>, is_tenants: bool) -> Self {
+        Self {
+            plain_http: self.plain_http.clone(),
+            pull_secrets: (is_tenants || !pull_secrets.is_empty()).then_some(pull_secrets),
+            is_tenants,
+        }
+    }
+
+    fn explain(&self, location: &Location, done: &str, error: &anyhow::Error) -> anyhow::Error {
+        explain(location, done, error, self.pull_secrets.is_some())
     }
 
     /// Credentials are read each time, since they may have been rotated.
@@ -73,15 +91,21 @@ impl Registries {
         .parse()?;
         tls::provider();
         let wanted = reference.clone();
+        let pull_secrets = self.pull_secrets.clone();
         let (client, http, login) = blocking(move || {
             Ok::<_, anyhow::Error>((
                 Client::try_from(config)?,
                 http.build()?,
-                credentials(&wanted)?,
+                pull_secrets
+                    .map_or_else(|| credentials(&wanted), |all| credentials_in(&all, &wanted))?,
             ))
         })
         .await?;
-        let direct = Direct { http, root };
+        let direct = Direct {
+            http,
+            root,
+            is_tenants: self.is_tenants,
+        };
         let auth = direct.log_in(reference, login, actions).await?;
         client
             .store_auth_if_needed(reference.resolve_registry(), &auth)
@@ -104,7 +128,7 @@ impl Registries {
         };
         digest
             .await
-            .map_err(|error| explain(location, "reached", &error))
+            .map_err(|error| self.explain(location, "reached", &error))
     }
 
     /// What is unchanged since the `earlier` pull is not downloaded again. Signatures are, until
@@ -143,7 +167,28 @@ impl Registries {
         let pulled = timeout(LONGEST_TRANSFER, pull)
             .await
             .unwrap_or_else(|_| bail!("it takes more than {LONGEST_TRANSFER:?}"));
-        pulled.map_err(|error| explain(location, "pulled", &error))
+        pulled.map_err(|error| self.explain(location, "pulled", &error))
+    }
+
+    /// The CRDs that came with a pull.
+    pub(crate) async fn crds(
+        &self,
+        location: &Location,
+        (_, provenance): &Pulled,
+    ) -> Result<Vec<Value>> {
+        let manifest: Value = serde_json::from_str(provenance.manifest.as_deref().unwrap_or("{}"))?;
+        let mut layers = manifest["layers"].as_array().into_iter().flatten();
+        let Some(layer) = layers.find(|layer| layer["mediaType"] == CRDS_LAYER) else {
+            return Ok(Vec::new());
+        };
+        let read = async {
+            let session = self.open(location, "pull", REQUEST_TIMEOUT * 4).await?;
+            Ok(serde_json::from_slice(
+                &session.blob(layer, LARGEST_CRDS).await?,
+            )?)
+        };
+        read.await
+            .map_err(|error| self.explain(location, "pulled", &error))
     }
 
     /// Returns the manifest's digest.
@@ -151,6 +196,7 @@ impl Registries {
         &self,
         location: &Location,
         wasm: Arc<[u8]>,
+        crds: &[Value],
         created: jiff::Timestamp,
         [imports, exports]: [Vec<String>; 2],
     ) -> Result<String> {
@@ -166,11 +212,22 @@ impl Registries {
         let mut layer = descriptor(WASM_LAYER, &wasm);
         layer["annotations"] =
             json!({"org.opencontainers.image.title": format!("{}.wasm", location.name())});
-        let manifest = json!({"schemaVersion": 2, "mediaType": MANIFEST, "config": descriptor(CONFIG, &config), "layers": [layer]}).to_string();
+        let crds = (!crds.is_empty()).then(|| json!(crds).to_string().into_bytes());
+        let mut layers = vec![layer];
+        if let Some(crds) = &crds {
+            ensure!(
+                crds.len() as u64 <= LARGEST_CRDS,
+                "the CRDs take more than 32 MiB; ship them apart"
+            );
+            let mut layer = descriptor(CRDS_LAYER, crds);
+            layer["annotations"] = json!({"org.opencontainers.image.title": "crds.json"});
+            layers.push(layer);
+        }
+        let manifest = json!({"schemaVersion": 2, "mediaType": MANIFEST, "config": descriptor(CONFIG, &config), "layers": layers}).to_string();
         let push = async {
             // Anew for each step, since a token may run out during an upload.
             let open = || self.open(location, "pull,push", LONGEST_TRANSFER);
-            for blob in [wasm.to_vec(), config] {
+            for blob in [wasm.to_vec(), config].into_iter().chain(crds) {
                 let Session {
                     client, reference, ..
                 } = open().await?;
@@ -190,6 +247,6 @@ impl Registries {
             Ok(digest_of(manifest.as_bytes()))
         };
         push.await
-            .map_err(|error| explain(location, "pushed", &error))
+            .map_err(|error| self.explain(location, "pushed", &error))
     }
 }

@@ -87,7 +87,7 @@ impl Session {
         ))
     }
 
-    async fn blob(&self, descriptor: &Value, limit: u64) -> Result<Vec<u8>> {
+    pub(super) async fn blob(&self, descriptor: &Value, limit: u64) -> Result<Vec<u8>> {
         let size = descriptor["size"].as_u64().filter(|size| *size <= limit);
         let size = size.with_context(|| format!("a layer is larger than {} MiB", limit >> 20))?;
         let digest = descriptor["digest"].as_str().filter(|digest| {

@@ -2,10 +2,14 @@
 
 use crate::load::error::LoadFailure;
 use crate::load::settings::shape::Settings;
+use crate::plugin_object::{Content, ObjectName, file_name};
+use crate::reflector::Store;
 use crate::status::LoadWarning;
+use kopje_engine::Object;
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{fs, io};
 
@@ -29,6 +33,32 @@ pub(super) struct Files {
     pub(super) signature: Option<File>,
     /// The names of the files that are not read, and seem to be meant as its YAML.
     pub(super) misnamed: Vec<String>,
+    /// In place of any file.
+    pub(super) object: Option<ObjectSpec>,
+}
+
+/// A `Plugin` or a `ClusterPlugin`.
+#[derive(Clone, PartialEq)]
+pub(super) struct ObjectSpec {
+    pub(super) uid: String,
+    pub(super) yaml: Arc<str>,
+}
+
+pub(super) fn list_objects(store: &Store) -> Listing {
+    let entry = |object: &Arc<Object>| {
+        let spec = ObjectSpec {
+            uid: object.uid().into(),
+            yaml: Content::of(object).yaml.into(),
+        };
+        (
+            ObjectName::of(object).stem(),
+            Files {
+                object: Some(spec),
+                ..Files::default()
+            },
+        )
+    };
+    store.objects().map(entry).collect()
 }
 
 impl Files {
@@ -42,7 +72,7 @@ impl Files {
         failure
             .and_then(|failure| failure.yaml.clone())
             .or(without_wasm)
-            .unwrap_or_else(|| format!("{stem}.wasm"))
+            .unwrap_or_else(|| file_name(stem, "wasm"))
     }
 
     /// All that loads although it is probably not what was meant.
@@ -67,7 +97,7 @@ impl Files {
     pub(super) fn yaml_name(&self, stem: &str) -> String {
         self.yaml
             .first()
-            .map_or_else(|| format!("{stem}.yaml"), |file| file.name.clone())
+            .map_or_else(|| file_name(stem, "yaml"), |file| file.name.clone())
     }
 }
 

@@ -3,12 +3,13 @@
 use super::listing::{File, Files};
 use super::plugin_file::{Attempt, PluginFile};
 use super::refusal::report_refusal;
-use super::running::outdated;
+use super::running::{outdated, tenancy_changed};
 use super::source::Source;
 use super::throttle::LoadThrottle;
 use crate::load::bundle::Bundle;
 use crate::load::error::{LoadFailure, LoadFailureKind};
-use crate::status::{LoadErrorStatus, Loading};
+use crate::plugin_object::tenant_of;
+use crate::status::{LoadErrorStatus, Loading, ObjectAttempt};
 use jiff::Timestamp;
 use kopje_engine::Backoff;
 use std::sync::Arc;
@@ -132,6 +133,20 @@ impl FileLoader {
             .max()
     }
 
+    /// For an object's status.
+    fn note_attempt(&self, files: &Files, failure: Option<&LoadFailure>) {
+        if let Some(object) = &files.object {
+            let attempt = ObjectAttempt {
+                yaml: object.yaml.clone(),
+                failure: failure.cloned(),
+            };
+            self.file
+                .services()
+                .status
+                .update(|status| drop(status.attempts.insert(self.file.stem.clone(), attempt)));
+        }
+    }
+
     /// Waits for a reason to load again.
     async fn after_success(
         &mut self,
@@ -145,9 +160,11 @@ impl FileLoader {
         let services = self.file.services();
         services.status.lock().errors.remove(&self.file.stem);
         services.status.lock().untried.remove(&self.file.stem);
+        self.note_attempt(files, None);
         drop(loading);
         tokio::select! {
             () = self.file.changed(files) => Reload::ChangedFiles,
+            () = tenancy_changed(&self.file.supervisor, name, &self.file.stem) => Reload::SameFiles,
             () = outdated(services, name, &self.file.stem, bundle) => Reload::SameFiles,
             () = attempt.source_updated(&services.context) => Reload::SameFiles,
         }
@@ -175,6 +192,7 @@ impl FileLoader {
             .insert(self.file.stem.clone(), error.clone());
         services.status.lock().untried.remove(&self.file.stem);
         self.file.fall_back().await;
+        self.note_attempt(files, Some(&failure));
         drop(loading);
 
         if timeout(REPORT_DELAY, self.file.changed(files))
@@ -193,17 +211,18 @@ impl FileLoader {
         ));
         if self.reported != report {
             self.reported = report;
-            report_refusal(services, &error, self.file.running().as_ref());
+            report_refusal(services, &error, files, self.file.running().as_ref());
         }
 
         if matches!(kind, LoadFailureKind::Temporary | LoadFailureKind::Outage) {
             // A name conflict ends when the other file is removed, so any change of the listing
-            // retries.
-            _ = timeout(
-                RETRY.delay(failures, fastrand::f64()),
-                self.file.listing.changed(),
-            )
-            .await;
+            // retries. A tenant has no such conflict.
+            let delay = RETRY.delay(failures, fastrand::f64());
+            if tenant_of(&self.file.stem).is_some() {
+                _ = timeout(delay, self.file.changed(files)).await;
+            } else {
+                _ = timeout(delay, self.file.listing.changed()).await;
+            }
             let is_same = self.file.listing.borrow().get(&self.file.stem) == Some(files);
             return if is_same {
                 Reload::SameFiles
@@ -214,7 +233,7 @@ impl FileLoader {
         tokio::select! {
             () = self.file.changed(files) => Reload::ChangedFiles,
             () = attempt.source_updated(&services.context) => Reload::SameFiles,
-            () = attempt.secrets_changed(&services.context) => Reload::SameFiles,
+            () = attempt.secrets_changed(&services.context, &self.file.stem) => Reload::SameFiles,
         }
     }
 

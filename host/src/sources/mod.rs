@@ -1,7 +1,8 @@
-//! Where plugins come from: the plugin directory, and the registries that its YAMLs name.
+//! Where plugins come from: the plugin directory, the cluster's `Plugin` objects, and the registries
+//! that those name.
 //!
-//! `directory` has the `scanner` list the files, and starts a `loader` for each NAME.wasm or
-//! NAME.yaml. A loader fetches the plugin from its `source`, and hands it to the supervisor.
+//! `directory` has the `scanner` list the files, and starts a `loader` for each NAME.wasm,
+//! NAME.yaml or object. A loader fetches the plugin from its `source`, and hands it to the supervisor.
 
 mod listing;
 mod refusal;

@@ -48,12 +48,12 @@ async fn prepare(
     files: &Files,
     warnings: &mut Vec<LoadWarning>,
 ) -> Result<Candidate, LoadFailure> {
-    let bundle = Source::of(files)
+    let bundle = Source::of(stem, files)
         .await?
         .fetch(context, async { None })
         .await?;
     *warnings = files.warnings(stem, bundle.yaml.as_deref());
-    let settings = Resolved::of(context, bundle.yaml.as_deref()).await;
+    let settings = Resolved::of(context, stem, bundle.yaml.as_deref()).await;
     let settings = settings.map_err(|failure| failure.in_yaml(&files.yaml_name(stem)))?;
     Candidate::prepare(context, &bundle, settings, stem).await
 }

@@ -4,6 +4,7 @@ use super::listing::{Files, Listing};
 use super::running::{running_from, save_last_good_if_started};
 use super::source::Source;
 use super::waiting::{build_changed, files_changed, secrets_changed};
+use crate::load::account::current_tenancy;
 use crate::load::bundle::Bundle;
 use crate::load::candidate::Candidate;
 use crate::load::context::LoadContext;
@@ -12,6 +13,7 @@ use crate::load::last_good::Header;
 use crate::load::settings::resolve::Resolved;
 use crate::load::settings::restrictions::check_not_widened;
 use crate::oci::signatures::Provenance;
+use crate::plugin_object::is_object;
 use crate::status::LoadWarning;
 use crate::supervisor::PluginSupervisor;
 use crate::supervisor::services::Services;
@@ -46,11 +48,11 @@ impl Attempt {
     }
 
     /// A version may have been refused for a value that has been mended since.
-    pub(super) async fn secrets_changed(&self, context: &LoadContext) {
+    pub(super) async fn secrets_changed(&self, context: &LoadContext, stem: &str) {
         let Some(tried) = self.secret_values else {
             return pending().await;
         };
-        secrets_changed(context, self.yaml.as_deref(), |values| {
+        secrets_changed(context, stem, self.yaml.as_deref(), |values| {
             values.is_ok_and(|values| values != tried)
         })
         .await;
@@ -111,6 +113,8 @@ impl PluginFile {
         self.restricted = None;
         services.status.lock().errors.remove(&self.stem);
         services.status.lock().warnings.remove(&self.stem);
+        services.status.lock().attempts.remove(&self.stem);
+        services.status.lock().paused.remove(&self.stem);
         if let Some(last) = self.last_loaded.take() {
             self.supervisor.remove(&last.name, &self.stem).await;
         }
@@ -140,7 +144,9 @@ impl PluginFile {
         files: &Files,
         attempt: &mut Attempt,
     ) -> Result<(String, Bundle), LoadFailure> {
-        let source = Source::of(files).await?;
+        let source = Source::of(&self.stem, files).await?;
+        self.supervisor
+            .set_paused(&self.stem, source.settings.is_paused());
         let is_remote = source.is_remote();
         let bundle = self.fetch(&source, files).await?;
         attempt.fetched = Some((source, bundle.provenance.clone()));
@@ -189,10 +195,7 @@ impl PluginFile {
         for LoadWarning { file, warning } in
             warnings.iter().filter(|warning| !known.contains(warning))
         {
-            tracing::warn!(
-                "{}: {warning}",
-                services.context.plugin_dir.join(file).display()
-            );
+            tracing::warn!("{}: {warning}", services.context.path_of(file));
         }
     }
 
@@ -203,6 +206,8 @@ impl PluginFile {
             .last_loaded
             .as_ref()
             .and_then(|last| last.yaml.as_ref())
+            // The API server stores a spec whole or not at all.
+            .filter(|_| !is_object(&self.stem))
         {
             let vanished = "it has vanished, and the plugin could have wider rights without it; \
                             restore it, or write one that lifts its restrictions in words";
@@ -218,7 +223,7 @@ impl PluginFile {
                  and restart"
             )));
         }
-        Resolved::of(&self.services().context, yaml).await
+        Resolved::of(&self.services().context, &self.stem, yaml).await
     }
 
     /// Hands the bundle to the supervisor, unless it runs already. Returns the plugin's name.
@@ -233,7 +238,13 @@ impl PluginFile {
         let running = self.running();
         if let Some(running) = &running {
             let name = running.version.name();
-            if running.build == bundle.build && running.values == settings.values() {
+            if running.build == bundle.build
+                && running.values == settings.values()
+                && current_tenancy(&services.context, &running.version)
+                    .await?
+                    .as_ref()
+                    == running.version.tenancy()
+            {
                 // It may have a new signature, which a restart with another key will need.
                 if bundle
                     .verify(&services.context.keys, &self.stem)

@@ -1,6 +1,9 @@
-//! Tells of a file that does not load: in the log, in a metric, and in an Event on the host's pod.
+//! Tells of a file that does not load: in the log, in a metric, and in an Event on its object or
+//! the host's pod.
 
+use super::listing::Files;
 use crate::load::candidate::Candidate;
+use crate::plugin_object::ObjectName;
 use crate::status::LoadErrorStatus;
 use crate::supervisor::services::Services;
 use kopje_engine::{KubernetesEvent, Redactor, Reference};
@@ -8,19 +11,21 @@ use kopje_engine::{KubernetesEvent, Redactor, Reference};
 pub(super) fn report_refusal(
     services: &Services,
     LoadErrorStatus { file, error, .. }: &LoadErrorStatus,
+    files: &Files,
     running: Option<&Candidate>,
 ) {
-    let path = services.context.plugin_dir.join(file);
+    let path = services.context.path_of(file);
     match running.map(|running| &running.version) {
         Some(old) => {
-            tracing::error!(plugin = %old.name(), version = %old.label(), "{} is refused, and the old version keeps serving: {error}", path.display());
+            tracing::error!(plugin = %old.title(), version = %old.label(), "{path} is refused, and the old version keeps serving: {error}");
         }
-        None => tracing::error!("{} is not loaded: {error}", path.display()),
+        None => tracing::error!("{path} is not loaded: {error}"),
     }
     services.status.lock().load_failures += 1;
 
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let regarding = Reference {
+    let object = ObjectName::of_stem(file).zip(files.object.as_ref());
+    let pod = Reference {
         api_version: "v1".into(),
         kind: "Pod".into(),
         namespace: variable("POD_NAMESPACE").unwrap_or_else(|| services.context.namespace.clone()),
@@ -36,7 +41,7 @@ pub(super) fn report_refusal(
             .into(),
         account: None,
         is_hosts: true,
-        regarding,
+        regarding: object.map_or(pod, |(name, object)| name.reference(&object.uid)),
         warning: true,
         reason: "LoadFailed".into(),
         action: "load".into(),

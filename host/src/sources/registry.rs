@@ -1,15 +1,17 @@
 //! Pulls a plugin whose YAML names a `source` in a registry, and follows its tag.
 
 use crate::load::bundle::Bundle;
-use crate::load::context::LoadContext;
 use crate::load::error::{LoadFailure, LoadFailureKind};
 use crate::oci::location::Location;
+use crate::oci::registry::Registries;
+use crate::oci::signatures::Keys;
 use std::time::Duration;
 use tokio::time::sleep;
 
 /// `earlier` is a pull of the same file, which may save a download or stand in for one.
 pub(super) async fn pull(
-    context: &LoadContext,
+    registries: Result<Registries, LoadFailure>,
+    keys: &Keys,
     location: &Location,
     yaml: Option<String>,
     earlier: Option<Bundle>,
@@ -17,31 +19,30 @@ pub(super) async fn pull(
     let earlier =
         earlier.filter(|bundle| bundle.provenance.reference == Some(location.to_string()));
     let earlier = earlier.map(|bundle| (bundle.wasm, bundle.provenance));
-    match (
-        context
-            .registries
-            .pull(location, &context.keys, earlier.as_ref())
-            .await,
-        earlier,
-    ) {
+    let pulled = match registries {
+        Ok(registries) => registries
+            .pull(location, keys, earlier.as_ref())
+            .await
+            .map_err(|error| format!("{error:#}")),
+        Err(failure) if failure.kind == LoadFailureKind::Permanent => return Err(failure),
+        Err(failure) => Err(failure.message),
+    };
+    match (pulled, earlier) {
         (Ok((wasm, provenance)), _) => Ok(Bundle::new(wasm, yaml, provenance)),
-        (Err(error), Some((wasm, provenance))) => {
-            let why = format!("{error:#}; the version that was pulled before serves meanwhile");
+        (Err(why), Some((wasm, provenance))) => {
+            let why = format!("{why}; the version that was pulled before serves meanwhile");
             Ok(Bundle {
                 outage: Some(LoadFailure::new(LoadFailureKind::Outage, why)),
                 ..Bundle::new(wasm, yaml, provenance)
             })
         }
-        (Err(error), None) => Err(LoadFailure::new(
-            LoadFailureKind::Outage,
-            format!("{error:#}"),
-        )),
+        (Err(why), None) => Err(LoadFailure::new(LoadFailureKind::Outage, why)),
     }
 }
 
 /// Resolves when the tag no longer has this digest, or cannot be asked about.
-pub(super) async fn tag_moved(
-    context: &LoadContext,
+pub(super) async fn tag_moved<F: Future<Output = Result<Registries, LoadFailure>>>(
+    registries: impl Fn() -> F,
     location: &Location,
     digest: &str,
     interval: Duration,
@@ -49,8 +50,10 @@ pub(super) async fn tag_moved(
     loop {
         // So that replicas and plugins that started together do not ask together.
         sleep(interval.mul_f64(0.9 + fastrand::f64() / 10.0)).await;
-        if !context
-            .registries
+        let Ok(registries) = registries().await else {
+            return;
+        };
+        if !registries
             .digest(location)
             .await
             .is_ok_and(|current| current == digest)

@@ -1,12 +1,19 @@
 //! The version that runs from one file: when it counts as good, and when it is out of date.
 
 use super::waiting::secrets_changed;
+use crate::load::account::current_tenancy;
 use crate::load::bundle::Bundle;
 use crate::load::candidate::Candidate;
 use crate::load::error::{LoadFailure, LoadFailureKind};
+use crate::plugin_object::tenant_of;
+use crate::supervisor::PluginSupervisor;
 use crate::supervisor::services::Services;
 use kopje_engine::Role;
 use std::future::pending;
+use std::time::Duration;
+use tokio::time::sleep;
+
+const RIGHTS_INTERVAL: Duration = Duration::from_secs(60);
 
 /// With this replica's role for it. None if the plugin is not active, or is another file's.
 pub(super) fn running_from(
@@ -65,11 +72,42 @@ pub(super) async fn outdated(services: &Services, name: &str, stem: &str, bundle
             (Some(running), Ok(values)) => values != running.values,
             (Some(_), Err(failure)) => failure.kind != LoadFailureKind::Outage,
         };
-        secrets_changed(&services.context, yaml.as_deref(), has_changed).await;
+        secrets_changed(&services.context, stem, yaml.as_deref(), has_changed).await;
     };
     tokio::select! {
         () = secrets => {}
         () = save_last_good_until_rolled_back(services, name, stem, bundle) => {}
+    }
+}
+
+/// Resolves when the rights of a tenant's account have changed in a way that takes a new load. A
+/// plugin that has more than its account allows now is stopped first.
+pub(super) async fn tenancy_changed(supervisor: &PluginSupervisor, name: &str, stem: &str) {
+    let services = supervisor.services();
+    if tenant_of(stem).is_none() {
+        return pending().await;
+    }
+    loop {
+        sleep(RIGHTS_INTERVAL.mul_f64(0.75 + fastrand::f64() / 4.0)).await;
+        let Some((Candidate { version, .. }, _)) = running_from(services, name, stem) else {
+            continue;
+        };
+        let has_too_much = match (
+            current_tenancy(&services.context, &version).await,
+            version.tenancy(),
+        ) {
+            (Ok(Some(now)), Some(before)) if now != *before => before
+                .reviews
+                .iter()
+                .any(|review| !now.reviews.contains(review)),
+            (Err(failure), _) if failure.kind != LoadFailureKind::Outage => true,
+            _ => continue,
+        };
+        if has_too_much {
+            tracing::warn!(plugin = %version.title(), "it is stopped, since its account is gone or has lost a right");
+            supervisor.suspend(name, stem).await;
+        }
+        return;
     }
 }
 

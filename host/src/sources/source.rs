@@ -15,6 +15,8 @@ use std::future::pending;
 use std::time::Duration;
 
 pub(super) struct Source {
+    stem: String,
+    pub(super) settings: Settings,
     yaml: Option<String>,
     /// For errors.
     yaml_name: String,
@@ -34,16 +36,15 @@ enum SourceKind {
 
 impl Source {
     /// Reads the YAML, which says where the component is.
-    pub(super) async fn of(files: &Files) -> Result<Self, LoadFailure> {
-        let yaml_name = files
-            .yaml
-            .first()
-            .map(|file| file.name.clone())
-            .unwrap_or_default();
+    pub(super) async fn of(stem: &str, files: &Files) -> Result<Self, LoadFailure> {
+        let yaml_name = files.yaml_name(stem);
         let refusal =
             |why: &str| LoadFailure::new(LoadFailureKind::Permanent, why).in_yaml(&yaml_name);
         let yaml_files = files.yaml.clone();
-        let yaml = blocking(move || read_yaml(&yaml_files)).await?;
+        let yaml = match &files.object {
+            Some(object) => Some(object.yaml.to_string()),
+            None => blocking(move || read_yaml(&yaml_files)).await?,
+        };
         let settings =
             Settings::parse(yaml.as_deref().unwrap_or_default()).map_err(|why| refusal(&why))?;
         let kind = match (&files.wasm, settings.remote()) {
@@ -65,6 +66,8 @@ impl Source {
             }
         };
         Ok(Self {
+            stem: stem.into(),
+            settings,
             yaml,
             yaml_name,
             kind,
@@ -73,7 +76,7 @@ impl Source {
 
     /// Whether the files are meant to be a plugin, even if their YAML has a mistake.
     pub(super) async fn is_named_by(files: &Files) -> bool {
-        if files.wasm.is_some() {
+        if files.wasm.is_some() || files.object.is_some() {
             return true;
         }
         let first = Vec::from_iter(files.yaml.first().cloned());
@@ -106,7 +109,9 @@ impl Source {
                 blocking(move || read_component(&wasm, signature.as_ref(), yaml)).await
             }
             SourceKind::Registry { location, .. } => {
-                let pulled = registry::pull(context, location, yaml, earlier.await).await;
+                let registries = self.settings.registries(context, &self.stem).await;
+                let pulled =
+                    registry::pull(registries, &context.keys, location, yaml, earlier.await).await;
                 pulled.map_err(|failure| failure.in_yaml(&self.yaml_name))
             }
         }
@@ -117,7 +122,8 @@ impl Source {
     pub(super) async fn updated(&self, context: &LoadContext, fetched: &Provenance) {
         match (&self.kind, fetched.digest()) {
             (SourceKind::Registry { location, refresh }, Some(digest)) if !location.is_pinned() => {
-                tag_moved(context, location, &digest, *refresh).await
+                let registries = || self.settings.registries(context, &self.stem);
+                tag_moved(registries, location, &digest, *refresh).await
             }
             _ => pending().await,
         }

@@ -36,7 +36,7 @@ pub(super) async fn build_changed(
         files_changed(listing.clone(), stem, &files).await;
         files = listing.borrow().get(stem).cloned().unwrap_or_default();
         let read = async {
-            Source::of(&files)
+            Source::of(stem, &files)
                 .await?
                 .fetch(context, async { None })
                 .await
@@ -51,13 +51,14 @@ pub(super) async fn build_changed(
 /// given a digest of the values.
 pub(super) async fn secrets_changed(
     context: &LoadContext,
+    stem: &str,
     yaml: Option<&str>,
     has_changed: impl Fn(Result<[u8; 32], LoadFailure>) -> bool,
 ) {
     loop {
         sleep(SECRETS_INTERVAL).await;
         if has_changed(
-            Resolved::of(context, yaml)
+            Resolved::of(context, stem, yaml)
                 .await
                 .map(|settings| settings.values()),
         ) {

@@ -40,7 +40,7 @@ pub(super) fn deactivate(services: &Services, mut entry: LockedName, reason: Sto
         return;
     };
     let name = candidate.version.name();
-    if reason == StopReason::Unload {
+    if reason != StopReason::Shutdown {
         services.status.set_unloaded(name);
     }
     let stopped = services.engine.deactivate(name, reason);
@@ -58,10 +58,11 @@ pub(super) fn deactivate(services: &Services, mut entry: LockedName, reason: Sto
 /// only then, and after the versions before it have drained too.
 pub(super) async fn finish_drain(
     services: &Services,
+    stem: &str,
     candidate: &Candidate,
     drain: StoppedVersion,
 ) {
-    let name = candidate.version.name();
+    let name = candidate.version.title();
     let label = candidate.version.label();
     match drain.cause {
         DrainCause::Swapped(_token) => clean_up(drain.stopped).await,
@@ -79,11 +80,21 @@ pub(super) async fn finish_drain(
             let term = entry.term.take();
             wait_for_all(&entry.draining).await;
             clean_up(drain.stopped).await;
+            let mut was_last = false;
             if reason == StopReason::Unload {
                 tracing::info!(plugin = %name, version = %label, "unloaded");
-                report_or_remove_leftovers(services, candidate, term.as_ref()).await;
+                was_last =
+                    report_or_remove_leftovers(services, stem, candidate, term.as_ref()).await;
             }
             release_lease(services, term).await;
+            // Tenants come and go, and every replica lists all Leases.
+            if let Some(election) = services
+                .election
+                .as_ref()
+                .filter(|_| was_last && candidate.version.tenancy().is_some())
+            {
+                election.delete_lease(candidate.version.name()).await;
+            }
         }
     }
 }

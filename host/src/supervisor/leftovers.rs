@@ -6,6 +6,7 @@ use crate::election::term::Term;
 use crate::load::candidate::Candidate;
 use crate::orphans;
 use crate::orphans::Orphans;
+use crate::plugin_object::is_object;
 use crate::webhooks::registered::{Leftovers, Unlisted};
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
@@ -13,18 +14,19 @@ use tokio::time::{sleep, timeout};
 const ORPHANS_RECOUNT: Duration = Duration::from_secs(300);
 
 /// Reports what an unloaded plugin has left, or removes it if its YAML asks for that. Only the last
-/// replica that had the plugin does.
+/// replica that had the plugin does. Returns whether this is that one.
 pub(super) async fn report_or_remove_leftovers(
     services: &Services,
+    stem: &str,
     candidate: &Candidate,
     term: Option<&Term>,
-) {
+) -> bool {
     let name = candidate.version.name();
     let release = candidate.releases_on_unload;
     if let Some(election) = &services.election {
         // A file reaches and leaves each replica at its own time. One that still has it would put
         // the records back.
-        if term.is_some() && release {
+        if term.is_some() && (release || is_object(stem)) {
             _ = timeout(
                 election.lease_duration(),
                 election.wait_until(|| !election.is_elsewhere(name)),
@@ -32,9 +34,11 @@ pub(super) async fn report_or_remove_leftovers(
             .await;
         }
         if term.is_none() || election.is_elsewhere(name) {
-            return;
+            return false;
         }
     }
+    // The host itself has no rights for what an object asks.
+    let account = candidate.version.account().filter(|_| is_object(stem));
     let role = services.role(term);
     note_restrictions(services, name, "", None, role.clone()).await;
     let left = role
@@ -42,6 +46,7 @@ pub(super) async fn report_or_remove_leftovers(
             &services.io,
             &services.engine.catalog(),
             name,
+            account,
             release,
         ))
         .await;
@@ -50,6 +55,7 @@ pub(super) async fn report_or_remove_leftovers(
         role.guard(report_or_remove_conversions(services, name, release))
             .await;
     }
+    true
 }
 
 /// Without conversion the API server would serve each object as any version, and prune what does
@@ -88,7 +94,7 @@ pub(crate) async fn report_orphans(services: &Services) {
         if !is_elsewhere && services.names.lock(&name).await.active.is_none() {
             status.set_orphans(
                 &name,
-                orphans::settle(io, &engine.catalog(), &name, false).await,
+                orphans::settle(io, &engine.catalog(), &name, None, false).await,
             );
         }
     }
@@ -96,7 +102,7 @@ pub(crate) async fn report_orphans(services: &Services) {
         sleep(ORPHANS_RECOUNT).await;
         let names: Vec<String> = status.lock().orphans.keys().cloned().collect();
         for name in names {
-            if let Ok(found) = Orphans::find(io, &engine.catalog(), &name).await {
+            if let Ok(found) = Orphans::find(io, &engine.catalog(), &name, None).await {
                 status.set_orphans(
                     &name,
                     found

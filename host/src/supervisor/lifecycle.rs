@@ -93,7 +93,7 @@ impl State {
             Self::Leading(active, term_ending) => active.lead(services, stem, term_ending).await,
             Self::Draining(active, drain) => {
                 let stays = matches!(drain.cause, DrainCause::TermEnded { .. });
-                finish_drain(services, &active.candidate, drain).await;
+                finish_drain(services, stem, &active.candidate, drain).await;
                 if stays {
                     Self::Standby(active)
                 } else {
@@ -171,8 +171,13 @@ impl Active {
             Err(LoadFailure { message, .. }) => {
                 active.failures += 1;
                 if active.failures.is_power_of_two() {
-                    tracing::error!(plugin = %name, "it cannot start as the leader, and is left to other replicas for a while: {message}");
+                    tracing::error!(plugin = %active.candidate.version.title(), "it cannot start as the leader, and is left to other replicas for a while: {message}");
                 }
+                services.status.update(|status| {
+                    if let Some(active) = status.active.get_mut(&name) {
+                        active.start_error = Some(message);
+                    }
+                });
                 if let Some(election) = &services.election {
                     election.pause(&name);
                 }

@@ -103,6 +103,28 @@ impl PluginSupervisor {
         }
     }
 
+    /// Stops a plugin that may no longer run, and leaves its records whatever `onUnload` says.
+    pub(crate) async fn suspend(&self, name: &str, stem: &str) {
+        let entry = self.services.names.lock(name).await;
+        if entry.is_held_by(stem) {
+            deactivate(&self.services, entry, StopReason::Swap);
+        }
+    }
+
+    /// It takes effect at once, so that it works while a new version cannot be loaded.
+    pub(crate) fn set_paused(&self, stem: &str, is_paused: bool) {
+        let mut status = self.services.status.lock();
+        if status.paused.insert(stem.into(), is_paused) == Some(is_paused) {
+            return;
+        }
+        let active = status.active.values().find(|active| active.stem == stem);
+        let candidate = active.map(|active| active.candidate.clone());
+        drop(status);
+        if let Some(candidate) = candidate {
+            self.services.apply_pause(stem, &candidate);
+        }
+    }
+
     /// Resolves when every call has ended, what it decided is committed, and `cleanup` has run.
     pub(crate) async fn stop(&self) {
         let stop = |name: String| async move {

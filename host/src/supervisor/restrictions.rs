@@ -7,6 +7,7 @@ use super::services::Services;
 use crate::load::candidate::Candidate;
 use crate::load::error::{LoadFailure, LoadFailureKind};
 use crate::load::settings::restrictions::{check_not_widened, restrictions_of};
+use crate::plugin_object::{is_object, is_tenants_id};
 use kopje_engine::{Footprint, FootprintEdit, Role};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -75,10 +76,16 @@ pub(super) async fn note_restrictions(
     yaml: Option<&str>,
     role: Role,
 ) {
-    let wanted = yaml.and_then(restrictions_of).map(|settings| Restricted {
-        file: stem.into(),
-        settings,
-    });
+    if is_tenants_id(name) {
+        return;
+    }
+    let wanted = yaml
+        .filter(|_| !is_object(stem))
+        .and_then(restrictions_of)
+        .map(|settings| Restricted {
+            file: stem.into(),
+            settings,
+        });
     if let Err(why) = store(services, name, wanted, role).await {
         tracing::warn!(plugin = %name, "a new replica may not know how the plugin is restricted, since {why}");
     }

@@ -32,6 +32,21 @@ impl Services {
         }
     }
 
+    pub(super) fn apply_pause(&self, stem: &str, candidate: &Candidate) {
+        let version = &candidate.version;
+        let is_paused = self
+            .status
+            .lock()
+            .paused
+            .get(stem)
+            .copied()
+            .unwrap_or(candidate.is_paused);
+        if self.engine.set_paused(version.name(), is_paused) {
+            let word = if is_paused { "paused" } else { "resumed" };
+            tracing::info!(plugin = %version.title(), "{word}");
+        }
+    }
+
     pub(super) async fn last_good_version(&self, stem: &str) -> Option<Candidate> {
         Candidate::last_good(&self.context, &self.last_good, stem).await
     }

@@ -10,6 +10,8 @@ use crate::load::candidate::Candidate;
 use crate::load::error::{LoadFailure, LoadFailureKind};
 use crate::load::settings::resolve::Resolved;
 use crate::load::settings::restrictions::{check_not_widened, restrictions_of};
+use crate::plugin_object::{file_name, is_object, tenant_of};
+use futures::future::OptionFuture;
 use kopje_engine::{Role, Started, StopReason};
 use std::time::Duration;
 use tokio::sync::oneshot;
@@ -32,12 +34,13 @@ pub(super) async fn check(
     found: Found,
 ) -> Result<Candidate, LoadFailure> {
     // A CRD that came just before its plugin should be known. A swap cannot wait for that.
-    let discovered = services.io.rediscovery.ask();
+    let asked = services.io.rediscovery.ask();
+    let mut discovered = (!found.is_swap).then(|| timeout(DISCOVERY_TIMEOUT, asked));
+    // What a tenant's account may do is asked of the resources that are known.
+    OptionFuture::from(discovered.take_if(|_| tenant_of(stem).is_some())).await;
     let candidate =
         Candidate::prepare(&services.context, &found.bundle, found.settings, stem).await?;
-    if !found.is_swap {
-        _ = timeout(DISCOVERY_TIMEOUT, discovered).await;
-    }
+    OptionFuture::from(discovered).await;
     Ok(candidate)
 }
 
@@ -63,12 +66,15 @@ pub(super) async fn check_name_available(
     {
         let name = candidate.version.name();
         let why = format!(
-            "{holder}.wasm is the plugin {name:?} already; remove either, or set another name in \
-             {stem}.yaml"
+            "{} is the plugin {name:?} already; remove either, or set another name in {}",
+            file_name(holder, "wasm"),
+            file_name(stem, "yaml")
         );
         return Err(LoadFailure::new(LoadFailureKind::Temporary, why));
     }
     match entry.active() {
+        // The API server stores a spec whole or not at all.
+        _ if is_object(stem) => Ok(()),
         None => check_restrictions(services, stem, candidate).await,
         Some(_) if entry.is_held_by(stem) => Ok(()),
         // A component that is renamed may have left its YAML behind.
@@ -88,6 +94,7 @@ pub(super) async fn start_and_switch(
 ) -> Result<oneshot::Receiver<StoppedVersion>, LoadFailure> {
     let name = candidate.version.name();
     let label = candidate.version.label();
+    let title = candidate.version.title();
     let role = services.role(entry.term.as_ref());
     let old = entry.active();
     let started = match old {
@@ -113,11 +120,12 @@ pub(super) async fn start_and_switch(
         .unwrap_or_else(|| format!("{stem}.wasm"));
     match old {
         Some(old) => {
-            tracing::info!(plugin = %name, version = %label, %file, "swapped from {}", old.version.label())
+            tracing::info!(plugin = %title, version = %label, %file, "swapped from {}", old.version.label())
         }
-        None => tracing::info!(plugin = %name, version = %label, %file, "loaded"),
+        None => tracing::info!(plugin = %title, version = %label, %file, "loaded"),
     }
 
+    services.apply_pause(stem, candidate);
     let stopped = services.engine.activate(started);
     services.status.set_active(stem, candidate, role);
     if let Some(election) = &services.election {
@@ -207,7 +215,7 @@ pub(super) async fn begin_term(
         }
     };
     note_restrictions(services, name, stem, Some(&candidate.yaml), term.role()).await;
-    tracing::info!(plugin = %name, version = %candidate.version.label(), "leading");
+    tracing::info!(plugin = %candidate.version.title(), version = %candidate.version.label(), "leading");
     services.engine.activate(started);
     services.status.set_active(stem, &candidate, term.role());
     term.announce(candidate.version.label());

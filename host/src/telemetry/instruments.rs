@@ -13,6 +13,8 @@ const FIXED: &str = "the host's own metrics are valid";
 
 pub(super) struct Instruments {
     plugin: String,
+    /// For the names of its own metrics.
+    id: String,
     pub(super) calls: IntCounterVec,
     pub(super) call_time: HistogramVec,
     pub(super) traps: IntCounter,
@@ -23,7 +25,7 @@ pub(super) struct Instruments {
 }
 
 impl Instruments {
-    pub(super) fn new(plugin: &str) -> Self {
+    pub(super) fn new(plugin: &str, id: &str) -> Self {
         let of_plugin =
             |name: &str, help: &str| Opts::new(name, help).const_label("plugin", plugin);
         let timing = |options: Opts| HistogramOpts::from(options).buckets(SECONDS.into());
@@ -43,6 +45,7 @@ impl Instruments {
         );
         Self {
             plugin: plugin.into(),
+            id: id.into(),
             calls: IntCounterVec::new(calls, &["handler", "cause", "result"]).expect(FIXED),
             call_time: HistogramVec::new(call_time, &["handler"]).expect(FIXED),
             traps: IntCounter::with_opts(of_plugin(
@@ -71,7 +74,7 @@ impl Instruments {
             .filter_map(Weak::upgrade)
             .find(|metric| metric.spec == *spec)
             .or_else(|| {
-                let metric = Arc::new(OwnMetric::new(&self.plugin, spec).ok()?);
+                let metric = Arc::new(OwnMetric::new(&self.plugin, &self.id, spec).ok()?);
                 own.push(Arc::downgrade(&metric));
                 Some(metric)
             })

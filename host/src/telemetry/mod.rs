@@ -11,7 +11,7 @@ pub(crate) mod recorder;
 use crate::blocking::blocking;
 use anyhow::Result;
 use instruments::Instruments;
-use kopje_engine::MetricSpec;
+use kopje_engine::{MetricSpec, Version};
 use parking_lot::Mutex;
 use recorder::Recorder;
 use std::collections::BTreeMap;
@@ -35,17 +35,17 @@ impl Telemetry {
 
     pub(crate) fn recorder(
         &self,
-        plugin: &str,
-        version: &str,
+        version: &Version,
         metrics: &[MetricSpec],
     ) -> Option<Arc<Recorder>> {
+        let plugin = version.title();
         let instruments = self.instruments.as_ref().map(|all| {
             let mut all = all.lock();
             all.retain(|_, instruments| instruments.strong_count() > 0);
             let instruments = all
                 .get(plugin)
                 .and_then(Weak::upgrade)
-                .unwrap_or_else(|| Arc::new(Instruments::new(plugin)));
+                .unwrap_or_else(|| Arc::new(Instruments::new(plugin, version.name())));
             all.insert(plugin.into(), Arc::downgrade(&instruments));
             instruments
         });
@@ -56,7 +56,7 @@ impl Telemetry {
         let tracing = self
             .tracing
             .as_ref()
-            .map(|tracing| tracing.of(plugin, version));
+            .map(|tracing| tracing.of(plugin, version.label()));
         (instruments.is_some() || tracing.is_some()).then(|| {
             Arc::new(Recorder {
                 instruments,

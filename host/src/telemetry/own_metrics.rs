@@ -22,8 +22,8 @@ enum Values {
 }
 
 impl OwnMetric {
-    pub(super) fn new(plugin: &str, spec: &MetricSpec) -> prometheus::Result<Self> {
-        let name = format!("plugin_{}_{}", plugin.replace('-', "_"), spec.name);
+    pub(super) fn new(plugin: &str, id: &str, spec: &MetricSpec) -> prometheus::Result<Self> {
+        let name = format!("plugin_{}_{}", id.replace('-', "_"), spec.name);
         let options =
             Opts::new(name, spec.help.replace(char::is_control, " ")).const_label("plugin", plugin);
         let labels: Vec<&str> = spec.labels.iter().map(String::as_str).collect();

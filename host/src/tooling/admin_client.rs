@@ -1,11 +1,14 @@
 //! Asks a running host.
 
 use crate::endpoints::socket::live_sockets;
+use crate::options::ClusterOptions;
 use crate::state_dir::StateDir;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Empty};
 use hyper_util::rt::TokioIo;
+use kopje_cluster::Client;
+use kopje_engine::ApiError;
 use serde::de::DeserializeOwned;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -17,15 +20,47 @@ const DEADLINE: Duration = Duration::from_secs(15);
 #[derive(clap::Args)]
 pub(crate) struct AdminOptions {
     /// The host's --admin-bind-address, or the path of its socket [default: the one host that uses
-    /// the state folder]
+    /// the state folder, or with none those of the cluster]
     #[arg(long, env = "KOPJE_ADMIN", value_name = "ADDRESS")]
     pub(crate) admin: Option<String>,
     /// The host's state folder [default: kopje in the user's cache folder]
     #[arg(long, env = "KOPJE_STATE_DIR", value_name = "DIR")]
     pub(crate) state_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) cluster: ClusterOptions,
 }
 
 impl AdminOptions {
+    /// The cluster to ask, unless a host is named or runs on this machine.
+    pub(crate) async fn cluster(&self) -> Result<Option<Client>> {
+        let is_named = self.cluster.kubeconfig.is_some() || self.cluster.context.is_some();
+        if is_named && self.admin.is_none() {
+            return self.cluster.connect().await.map(Some);
+        }
+        let dir = StateDir::locate(self.state_dir.clone()).map(|state| state.admin());
+        if self.admin.is_some() || dir.is_ok_and(|dir| !live_sockets(&dir).is_empty()) {
+            return Ok(None);
+        }
+        // Without a kubeconfig, it is the socket that is missed.
+        Ok(self.cluster.connect().await.ok())
+    }
+
+    /// Says why the cluster takes no query.
+    pub(crate) fn refusal(&self, error: &ApiError) -> anyhow::Error {
+        let locally = self
+            .find_socket()
+            .err()
+            .map(|why| format!(", and {why}"))
+            .unwrap_or_default();
+        match error.code {
+            403 => {
+                anyhow!("{error}; ask for create, get and delete on pluginqueries.kopje.dev there")
+            }
+            404 => anyhow!("the cluster lacks kopje's CRDs{locally}"),
+            _ => anyhow!("the cluster cannot be asked ({error}){locally}"),
+        }
+    }
+
     pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         let address = self.admin.clone().map_or_else(|| self.find_socket(), Ok)?;
         let answer = async {

@@ -38,16 +38,25 @@ impl CrdOptions {
         &self,
         versions: impl IntoIterator<Item = &'a Version>,
     ) -> Result<Catalog> {
-        let mut catalog = Catalog(BUILT_IN.lines().filter_map(parse).map(Arc::new).collect());
-        catalog.0.extend(
-            self.read("crds.yaml".into())?
-                .iter()
-                .flat_map(of_crd)
-                .map(Arc::new),
-        );
-        assume_the_rest(&mut catalog, versions);
-        Ok(catalog)
+        Ok(catalog_with(&self.read("crds.yaml".into())?, versions))
     }
+
+    pub(crate) fn is_given(&self) -> bool {
+        !self.crds.is_empty()
+    }
+}
+
+pub(crate) fn catalog_with<'a>(
+    crds: &[Value],
+    versions: impl IntoIterator<Item = &'a Version>,
+) -> Catalog {
+    let resources = BUILT_IN
+        .lines()
+        .filter_map(parse)
+        .chain(crds.iter().flat_map(of_crd));
+    let mut catalog = Catalog(resources.map(Arc::new).collect());
+    assume_the_rest(&mut catalog, versions);
+    catalog
 }
 
 /// Takes each `PLURAL[.VERSION].GROUP` that is unknown for a namespaced resource with a status

@@ -37,7 +37,7 @@ impl FromIterator<Grant> for Rules {
 }
 
 impl Rules {
-    fn add(&mut self, grant: &Grant, name: Option<&str>) {
+    pub(super) fn add(&mut self, grant: &Grant, name: Option<&str>) {
         for namespace in grant
             .namespaces
             .as_ref()
@@ -124,7 +124,7 @@ impl Deployment {
             .or_default();
         rules
             .iter()
-            .chain(&self.events(&rules))
+            .chain(&events(&rules, &self.host))
             .for_each(|rule| own.add(rule, None));
 
         let host = accounts.entry(self.account.clone()).or_default();
@@ -154,37 +154,26 @@ impl Deployment {
         Ok(accounts
             .iter()
             .flat_map(|(account, rules)| {
-                rules
-                    .by_namespace()
-                    .into_iter()
-                    .flat_map(|role| bound(account, version.name(), role))
+                rules.by_namespace().into_iter().flat_map(|role| {
+                    bound(
+                        account,
+                        &format!("kopje:{}:{}:{}", account.0, account.1, version.name()),
+                        role,
+                    )
+                })
             })
             .collect())
-    }
-
-    /// Events are posted wherever objects are patched.
-    fn events(&self, rules: &[Grant]) -> Vec<Grant> {
-        let patching = rules.iter().filter(|rule| {
-            rule.verbs
-                .iter()
-                .any(|verb| matches!(verb.as_str(), "patch" | "*"))
-        });
-        // In a host that has namespaces, what reaches beyond them is taken for cluster-scoped, and
-        // has its Events in `default`.
-        let everywhere = (!self.host.namespaces.is_empty()).then(|| vec!["default".to_owned()]);
-        let events = Grant::new("events.k8s.io", "events", &["create", "patch"], None);
-        patching
-            .map(|rule| Grant {
-                namespaces: rule.namespaces.clone().or_else(|| everywhere.clone()),
-                ..events.clone()
-            })
-            .collect()
     }
 
     fn add_for_plugin(&self, host: &mut Rules, plugin: &Candidate, catalog: &Catalog) {
         let version = &plugin.version;
         let state = Some(self.state_namespace.as_str());
-        for (namespace, name) in &plugin.secrets {
+        let pull_secrets = plugin
+            .pull_secrets
+            .iter()
+            .map(|name| (self.state_namespace.clone(), name.clone()));
+        for (namespace, name) in &Vec::from_iter(plugin.secrets.iter().cloned().chain(pull_secrets))
+        {
             host.add(
                 &Grant::new("", "secrets", &["get"], Some(namespace)),
                 Some(name),
@@ -245,9 +234,9 @@ impl Deployment {
     }
 }
 
-fn bound(
+pub(super) fn bound(
     (account_namespace, account): &Account,
-    plugin: &str,
+    name: &str,
     (namespace, rules): (Option<String>, Vec<Value>),
 ) -> [Value; 2] {
     let kind = if namespace.is_some() {
@@ -255,7 +244,6 @@ fn bound(
     } else {
         "ClusterRole"
     };
-    let name = format!("kopje:{account_namespace}:{account}:{plugin}");
     let mut metadata = json!({ "name": name });
     if let Some(namespace) = namespace {
         metadata["namespace"] = namespace.into();
@@ -268,4 +256,23 @@ fn bound(
         json!({"apiVersion": version, "kind": kind, "metadata": metadata, "rules": rules}),
         json!({"apiVersion": version, "kind": format!("{kind}Binding"), "metadata": metadata, "roleRef": role, "subjects": [subject]}),
     ]
+}
+
+/// Events are posted wherever objects are patched.
+pub(super) fn events(rules: &[Grant], host: &Settings) -> Vec<Grant> {
+    let patching = rules.iter().filter(|rule| {
+        rule.verbs
+            .iter()
+            .any(|verb| matches!(verb.as_str(), "patch" | "*"))
+    });
+    // In a host that has namespaces, what reaches beyond them is taken for cluster-scoped, and
+    // has its Events in `default`.
+    let everywhere = (!host.namespaces.is_empty()).then(|| vec!["default".to_owned()]);
+    let events = Grant::new("events.k8s.io", "events", &["create", "patch"], None);
+    patching
+        .map(|rule| Grant {
+            namespaces: rule.namespaces.clone().or_else(|| everywhere.clone()),
+            ..events.clone()
+        })
+        .collect()
 }

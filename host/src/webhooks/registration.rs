@@ -7,6 +7,7 @@ use super::certificates::Certificates;
 use super::configuration::Configurations;
 use super::registered::{ADMISSION, Registered};
 use crate::election::replica::Election;
+use crate::plugin_object::{is_object, tenant_of};
 use crate::status::HostStatus;
 use kopje_engine::{ApiError, Engine, Role, Webhook};
 use std::collections::{BTreeMap, BTreeSet};
@@ -112,7 +113,14 @@ impl Registrar {
                     .as_ref()
                     .map_or_else(ToString::to_string, |state| (*state).into());
             }
-            result = result.and(state.map(drop));
+            // A tenant's mistake shows in its object's status, and raises no alert.
+            if tenant_of(&registrant.stem).is_none()
+                || state
+                    .as_ref()
+                    .is_err_and(|error| !matches!(error.code, 400 | 422))
+            {
+                result = result.and(state.map(drop));
+            }
         }
         for abandoned in self
             .existing
@@ -244,8 +252,10 @@ impl Registrar {
         });
         let is_loading = self.status.is_loading();
         let status = self.status.lock();
+        let may_be_unlisted = status.lacks_objects && is_object(stem);
         let is_absent = status.has_started
             && !is_loading
+            && !may_be_unlisted
             && !status.errors.contains_key(stem)
             && !status.active.contains_key(plugin);
         is_nowhere_else && (status.unloaded.contains(plugin) || is_absent)

@@ -94,6 +94,14 @@ impl Bench {
 
     /// With its default flags and log level. All hosts of a run share their compiled code.
     pub(crate) fn start_kopje(&self, files: &[PluginFile]) -> Result<Contender> {
+        self.start_kopje_with(files, &[])
+    }
+
+    pub(crate) fn start_kopje_with(
+        &self,
+        files: &[PluginFile],
+        flags: &[&str],
+    ) -> Result<Contender> {
         let dir = self.new_dir()?;
         for (name, content) in files {
             fs::write(dir.join("plugins").join(name), content)?;
@@ -103,6 +111,7 @@ impl Bench {
         let mut command = self.command("release/kopje");
         command
             .arg("run")
+            .args(flags)
             .arg("--plugins")
             .arg(dir.join("plugins"))
             .arg("--state-dir")

@@ -11,6 +11,7 @@ mod kopf;
 mod matching;
 mod objects;
 mod report;
+mod resources;
 mod scale;
 mod swap;
 
@@ -31,6 +32,7 @@ enum Section {
     Kopf,
     Swap,
     Density,
+    Resources,
     Daemons,
     Fairness,
     Scale,
@@ -92,6 +94,7 @@ fn main() -> Result<()> {
                 Section::Kopf => kopf::measure(&bench, &mut report),
                 Section::Swap => swap::measure(&bench, &mut report),
                 Section::Density => density::measure(&bench, &mut report),
+                Section::Resources => resources::measure(&bench, &mut report),
                 Section::Daemons => daemons::measure(&bench, &mut report),
                 Section::Fairness => fairness::measure(&bench, &mut report),
                 Section::Scale => scale::measure(&mut bench, &mut report),

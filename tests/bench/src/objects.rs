@@ -125,21 +125,8 @@ impl Objects {
         Ok(())
     }
 
-    /// The writes that the API server has counted on this kind, by anyone.
     pub(crate) fn writes(&self) -> Result<f64> {
-        let metrics = self.api.send("GET", "/metrics", None)?.ok()?;
-        let resource = format!("resource=\"{}\"", self.plural);
-        let series = metrics.as_str().unwrap_or_default().lines().filter(|line| {
-            line.starts_with("apiserver_request_total{") && line.contains(&resource)
-        });
-        let writes = series.filter(|line| {
-            ["\"PATCH\"", "\"PUT\"", "\"APPLY\""]
-                .iter()
-                .any(|verb| line.contains(verb))
-        });
-        Ok(writes
-            .filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok())
-            .sum())
+        writes(&self.api, &self.plural)
     }
 
     /// Watches from now on.
@@ -255,4 +242,22 @@ impl Observer<'_> {
             .map(|n| (std::thread::sleep(pause), self.edit(n % self.objects.count)).1)
             .collect()
     }
+}
+
+/// The writes that the API server has counted on a resource, by anyone.
+pub(crate) fn writes(api: &Api, plural: &str) -> Result<f64> {
+    let metrics = api.send("GET", "/metrics", None)?.ok()?;
+    let resource = format!("resource=\"{plural}\"");
+    let series =
+        metrics.as_str().unwrap_or_default().lines().filter(|line| {
+            line.starts_with("apiserver_request_total{") && line.contains(&resource)
+        });
+    let writes = series.filter(|line| {
+        ["\"PATCH\"", "\"PUT\"", "\"APPLY\""]
+            .iter()
+            .any(|verb| line.contains(verb))
+    });
+    Ok(writes
+        .filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok())
+        .sum())
 }

@@ -46,6 +46,13 @@ impl Test {
         Self::sharing(plane, Cluster::new(plane))
     }
 
+    /// For a control plane of the test's own, on which it makes that namespace itself.
+    pub(crate) fn in_namespace(plane: &ControlPlane, namespace: &str) -> Self {
+        let mut cluster = Cluster::new(plane);
+        cluster.namespace = namespace.into();
+        Self::sharing(plane, cluster)
+    }
+
     /// Another host with the same namespace and flags, and its own directories and proxy.
     pub(crate) fn replica(&self, plane: &ControlPlane) -> Self {
         let mut replica = Self::sharing(plane, self.cluster.clone());

@@ -19,7 +19,7 @@ pub(crate) use endpoints::{ADMIN, HEALTH, METRICS, web_client};
 pub(crate) use host::Test;
 pub(crate) use mock::Mock;
 pub(crate) use process::Usage;
-pub(crate) use programs::{Run, assert_has, in_users_shell, kopje, tool};
+pub(crate) use programs::{Run, assert_has, binary, in_users_shell, kopje, tool};
 pub(crate) use proxy::{Fault, Request, read_request};
 pub(crate) use registry::Registry;
 pub(crate) use serde_json::{Value, json};

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 /// The debug build, unless `KOPJE_TEST_BINARY` names another.
-pub(super) fn binary() -> PathBuf {
+pub(crate) fn binary() -> PathBuf {
     std::env::var_os("KOPJE_TEST_BINARY").map_or_else(|| built("debug/kopje"), Into::into)
 }
 

@@ -5,6 +5,7 @@ use crate::data::namespaces::Namespaces;
 use crate::data::resource::Resource;
 use crate::declare::handler::Cause;
 use crate::declare::subscription::Subscription;
+use crate::declare::tenancy::Tenancy;
 use crate::settings::Settings;
 use crate::work::route::Route;
 use serde_json::{Value, json};
@@ -33,12 +34,26 @@ pub(crate) fn webhooks(caller: &WebhookCaller) -> Result<Vec<Webhook>, String> {
                 problem.detail().unwrap_or_default()
             )
         })?;
-        webhooks.extend(Webhook::new(subscription, routes, &caller.settings));
+        let webhook = Webhook::new(subscription, routes, &caller.settings);
+        webhooks.extend(webhook.map(|webhook| webhook.confined_to(caller.version().tenancy())));
     }
     Ok(webhooks)
 }
 
 impl Webhook {
+    /// Has the API server itself keep every other namespace from a tenant's webhook.
+    fn confined_to(mut self, tenancy: Option<&Tenancy>) -> Self {
+        let Some(Tenancy { namespace, .. }) = tenancy else {
+            return self;
+        };
+        self.entry["namespaceSelector"]["matchLabels"] =
+            json!({"kubernetes.io/metadata.name": namespace});
+        for rule in self.entry["rules"].as_array_mut().into_iter().flatten() {
+            rule["scope"] = "Namespaced".into();
+        }
+        self
+    }
+
     /// None while none of its resources is served.
     fn new(subscription: &Subscription, routes: Vec<Route>, host: &Settings) -> Option<Self> {
         let admission = &subscription

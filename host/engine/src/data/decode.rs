@@ -3,8 +3,8 @@
 
 use super::digest::Digest;
 use super::object::{
-    DECLARATION, MARK_PREFIX, Mark, OWNER_ANNOTATION, OWNER_UID_LABEL, Object, ObjectKey, Page,
-    Reference,
+    DECLARATION, MARK_PREFIX, Mark, OWNER_ANNOTATION, OWNER_UID_LABEL, Object, ObjectKey, PAUSED,
+    Page, Reference,
 };
 use super::resource::View;
 use super::scan::Scanner;
@@ -150,13 +150,22 @@ impl<'a> Parts<'a> {
             .for_each(|owner| owner.namespace = key.namespace.to_string());
         let mut marks: Vec<String> = self.get("finalizers")?.unwrap_or_default();
         let mut applied = None;
+        let mut is_paused = false;
         // Annotations can be large, and few objects have any of ours.
         if self
             .text("annotations")
             .is_some_and(|text| text.contains("kopje.dev"))
         {
-            let annotations: BTreeMap<String, &RawValue> =
+            let mut annotations: BTreeMap<String, &RawValue> =
                 self.get("annotations")?.unwrap_or_default();
+            // Only a record, which is JSON, makes it the mark of a plugin named `paused`.
+            if let Some(value) = annotations
+                .get(PAUSED)
+                .filter(|value| !value.get().starts_with("\"{"))
+            {
+                is_paused = value.get().eq_ignore_ascii_case("\"true\"");
+                annotations.remove(PAUSED);
+            }
             let distant = annotations
                 .get(OWNER_ANNOTATION)
                 .and_then(|text| serde_json::from_str::<String>(text.get()).ok());
@@ -205,6 +214,7 @@ impl<'a> Parts<'a> {
             owners: owners.into(),
             marks: marks.into(),
             deleting: self.get::<IgnoredAny>("deletionTimestamp")?.is_some(),
+            is_paused,
             applied,
             json: self.join(view),
         })

@@ -10,6 +10,10 @@ use std::sync::Arc;
 
 /// What a plugin's name follows in its record's annotation and in its finalizer.
 pub(crate) const MARK_PREFIX: &str = "kopje.dev/";
+/// With the value `true`, it keeps every plugin's handlers off the object.
+pub(crate) const PAUSED: &str = "kopje.dev/paused";
+/// A new value has the object's failed and waiting handlers run now.
+pub const RETRY_ANNOTATION: &str = "host.kopje.dev/retry";
 /// Stand in for an owner reference where Kubernetes allows none.
 pub(crate) const OWNER_UID_LABEL: &str = "child.kopje.dev/owner-uid";
 pub(crate) const OWNER_ANNOTATION: &str = "child.kopje.dev/owner";
@@ -40,6 +44,7 @@ pub struct Object {
     /// The plugins that have a record or a finalizer here.
     pub(super) marks: Box<[Mark]>,
     pub(crate) deleting: bool,
+    pub(crate) is_paused: bool,
     /// Of a declared child, the entry of its managed fields that is the host's apply, as JSON.
     pub(super) applied: Option<Box<str>>,
 }

@@ -226,6 +226,11 @@ impl fmt::Display for Selector {
     }
 }
 
+/// Fails unless the text is a label selector, as kubectl takes it.
+pub fn check_selector(text: &str) -> Result<(), String> {
+    Selector::all_of(&[text.into()]).map(drop)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,6 +1,7 @@
 //! What a kopf operator's settings mean to the host: where kopf kept its state, and which objects
 //! it was to see.
 
+use crate::data::object::MARK_PREFIX;
 use crate::data::path::FieldPath;
 use crate::data::resource::Resource;
 use crate::data::resource_name::ResourceName;
@@ -45,6 +46,27 @@ impl KopfTakeover {
         }
     }
 
+    /// The host removes what it takes over, which must not be another plugin's.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        let is_kopjes = |key: &str| key.split('/').next() == MARK_PREFIX.strip_suffix('/');
+        let names_kopjes = |storage: &Storage| match storage {
+            Storage::Annotation(key) => is_kopjes(key),
+            Storage::Field(path) => path.first().is_none_or(|key| key == "metadata"),
+        };
+        if is_kopjes(&self.finalizer)
+            || self
+                .diff_base
+                .iter()
+                .chain(&self.progress)
+                .any(names_kopjes)
+        {
+            return Err(format!(
+                "kopf's state and finalizer cannot be under {MARK_PREFIX}, or in a field of metadata; name those that kopf used"
+            ));
+        }
+        Ok(())
+    }
+
     pub(crate) fn fields_of(&self, resource: &Resource) -> Vec<FieldPath> {
         let is_its = |name: &str| ResourceName::parse(name).is_ok_and(|name| name.covers(resource));
         let own = self.fields.iter().filter(|(name, _)| is_its(name));
@@ -75,6 +97,7 @@ impl KopfSettings {
             selectors: Vec<(String, String, String)>,
         }
         let given: Given = serde_json::from_str(json).map_err(|error| error.to_string())?;
+        given.state.check()?;
         let selectors = given.selectors.into_iter().map(|(name, labels, fields)| {
             let terms = fields.split(',').filter(|term| !term.trim().is_empty());
             Ok((

@@ -1,5 +1,6 @@
 //! A plugin's manifest: its checked declaration, with the rights and limits from its YAML.
 
+use super::access::Access;
 use super::declaration::{Declaration, SubscriptionSpec};
 use super::handler::{Cause, Handler, check_id};
 use super::kopf::KopfTakeover;
@@ -8,10 +9,14 @@ use super::needs::{Need, needs_of};
 use super::policy::{Policy, Rights};
 use super::quotas::Quotas;
 use super::subscription::Subscription;
+use super::tenancy::{Review, Tenancy};
+use crate::data::catalog::Catalog;
+use crate::data::namespaces::Namespaces;
 use crate::data::namespaces::is_dns_label;
 use crate::data::redactor::Redactor;
 use crate::data::resource::{Resource, View};
 use crate::log::{Level, Report};
+use crate::settings::Settings;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -33,11 +38,14 @@ pub struct PluginSettings {
     pub resumes_restored: bool,
     /// If given, objects that kopf handled count as handled.
     pub kopf: Option<KopfTakeover>,
+    /// If it is a tenant's.
+    pub tenancy: Option<Tenancy>,
 }
 
 /// What one version of a plugin declares and may do.
 pub struct Manifest {
     pub(crate) name: Arc<str>,
+    pub(crate) title: Arc<str>,
     pub(crate) label: Arc<str>,
     pub(crate) handlers: Vec<Arc<Handler>>,
     pub(crate) subscriptions: Vec<Arc<Subscription>>,
@@ -53,6 +61,9 @@ pub struct Manifest {
 
     pub(crate) resumes_restored: bool,
     pub(crate) kopf: Option<KopfTakeover>,
+    pub(crate) tenancy: Option<Tenancy>,
+    /// In place of the host's namespaces.
+    own_scope: Option<Arc<Settings>>,
 }
 
 /// A mistake in a plugin's declaration.
@@ -104,8 +115,21 @@ impl Manifest {
             .into_iter()
             .partition(|s| s.webhook().is_some());
         let retired = declaration.retired.clone();
+        settings
+            .kopf
+            .iter()
+            .try_for_each(KopfTakeover::check)
+            .map_err(InvalidDeclaration)?;
+        let tenancy = settings.tenancy.as_ref();
+        let title = tenancy.map_or(name.clone(), |own| {
+            format!("{}/{}", own.namespace, own.name)
+        });
+        let own_scope = tenancy
+            .filter(|own| !own.sees_all)
+            .map(|own| Arc::new(Settings::scoped_to(std::slice::from_ref(&own.namespace))));
         Ok(Self {
             name: name.as_str().into(),
+            title: title.into(),
             label: label.into(),
             handlers,
             subscriptions,
@@ -120,12 +144,63 @@ impl Manifest {
 
             resumes_restored: settings.resumes_restored,
             kopf: settings.kopf,
+            tenancy: settings.tenancy,
+            own_scope,
         })
     }
 
-    /// The plugin's name.
+    /// The plugin's name, which is part of all that is stored for it.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// What people call it: its name, or for a tenant's `NAMESPACE/NAME`.
+    pub fn title(&self) -> &str {
+        &self.title
+    }
+
+    /// None unless it is a tenant's.
+    pub fn tenancy(&self) -> Option<&Tenancy> {
+        self.tenancy.as_ref()
+    }
+
+    /// The settings that say where its subscriptions apply if they name no namespace.
+    pub(crate) fn scope<'a>(&'a self, host: &'a Arc<Settings>) -> &'a Arc<Settings> {
+        self.own_scope.as_ref().unwrap_or(host)
+    }
+
+    pub(crate) fn has_same_scope(&self, other: &Self) -> bool {
+        self.own_scope.is_some() == other.own_scope.is_some()
+    }
+
+    /// The namespaced resources that those subscriptions watch. None if one is not served, or its
+    /// grants do not cover all namespaces.
+    pub fn watched_by_default(&self, catalog: &Catalog) -> Option<Vec<Arc<Resource>>> {
+        let by_default = self
+            .subscriptions
+            .iter()
+            .filter(|one| matches!(one.namespaces, Namespaces::Default));
+        let mut all = by_default
+            .flat_map(|one| &one.resources)
+            .map(|name| catalog.resolve_one(name).ok()?)
+            .collect::<Option<Vec<_>>>()?;
+        all.retain(|resource| resource.namespaced);
+        all.sort_by_key(ToString::to_string);
+        all.dedup();
+        let is_granted = |resource: &Arc<Resource>| {
+            self.policy
+                .permits(Access::new("watch", resource, ""))
+                .is_ok()
+        };
+        all.iter().all(is_granted).then_some(all)
+    }
+
+    /// What its webhooks would review.
+    pub fn reviews(&self, catalog: &Catalog) -> Vec<Review> {
+        self.webhooks
+            .iter()
+            .flat_map(|webhook| Review::all_of(webhook, catalog))
+            .collect()
     }
 
     /// The declared version and the build, as logs show them.
@@ -196,7 +271,7 @@ impl Manifest {
 
     pub(crate) fn report(&self, level: Level, message: impl Into<String>) -> Report {
         Report {
-            plugin: Some(self.name.clone()),
+            plugin: Some(self.title.clone()),
             version: Some(self.label.clone()),
             ..Report::new(level, message)
         }

@@ -16,6 +16,7 @@ pub(crate) mod handler;
 pub(crate) mod subscription;
 
 mod needs;
+pub(crate) mod tenancy;
 
 pub(crate) mod policy;
 

@@ -4,6 +4,7 @@ use super::access::Access;
 use super::handler::Cause;
 use super::manifest::Manifest;
 use super::subscription::Subscription;
+use super::tenancy::Review;
 use crate::data::catalog::Catalog;
 use crate::data::namespaces::{NamespaceSet, Namespaces};
 use crate::data::resource::Resource;
@@ -164,6 +165,19 @@ fn target(
             .map_err(SubscriptionState::Forbidden)
     };
     let mut namespaces = namespaces.filter(|_| resource.namespaced).cloned();
+    if let Some(tenancy) = &manifest.tenancy
+        && let Some(review) = Review::of(subscription, resource.clone())
+    {
+        tenancy
+            .permits(&review)
+            .map_err(SubscriptionState::Forbidden)?;
+        let own = NamespaceSet::from([tenancy.namespace.as_str().into()]);
+        if matches!(&subscription.namespaces, Namespaces::Named(named) if *named != own) {
+            let why = "a Plugin's webhooks review only its own namespace; name no other";
+            return Err(SubscriptionState::Forbidden(why.into()));
+        }
+        namespaces = Some(own);
+    }
     match &mut namespaces {
         // A pattern chooses among the namespaces that are granted; having none of them is a
         // mistake.

@@ -13,12 +13,12 @@ use crate::client::Client;
 use crate::data::object::Object;
 use crate::declare::handler::Cause;
 use crate::plan::bookkeeping::lacks_finalizer;
-use crate::plan::close::{close, close_on_standby};
+use crate::plan::close::{close, close_on_standby, close_paused};
 use crate::plan::conditions::{correct_status, find_problem};
 use crate::plan::entries::open_entries;
 use crate::plan::failover::skip_if_deleted_before_failover;
 use crate::plan::kopf::repeat_start;
-use crate::plan::messages::{force_reconciles, take_message};
+use crate::plan::messages::{force_reconciles, take_message, take_retry_request};
 use crate::plan::pass_plan::{Plan, READ_RETRY};
 use crate::plan::reporter::Reporter;
 use crate::plan::subscriptions::review_subscriptions;
@@ -60,6 +60,13 @@ pub(crate) async fn run_pass(
         awaits_writes: false,
     };
 
+    if job.is_paused {
+        return Finish {
+            events,
+            ..run_paused(pass).await
+        };
+    }
+    take_retry_request(&mut pass.plan, client.gate.now());
     force_reconciles(&mut pass.plan, &force_reconcile, client.gate.now());
     for message in messages {
         if matches!(message, Message::RecordRead(_)) {
@@ -97,6 +104,16 @@ pub(crate) async fn run_pass(
         wrote: pass.wrote,
         ..close(pass.plan, client.gate.now())
     }
+}
+
+/// Keeps the object's rows in the indexes, which webhooks and other objects' handlers read.
+async fn run_paused(mut pass: Pass<'_>) -> Finish {
+    let mut routes = pass.job.matched.iter();
+    if routes.any(|route| route.subscription.triggers(Cause::Index)) {
+        apply_late_filters(&mut pass).await;
+        run_indexes(&mut pass).await;
+    }
+    close_paused(pass.plan, pass.client.gate.now())
 }
 
 /// Gets the object's current state. The error is what a pass that cannot run hands back.

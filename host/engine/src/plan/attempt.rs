@@ -44,16 +44,20 @@ pub(crate) fn begin_attempt(
             pending.steps.clear();
         }
     }
+    let retry = plan.retry_request();
     let pending = match entry.pending.take() {
         Some(pending)
             if is_same_change(&pending)
-                && (pending.input != input || *pending.version != *version.label) =>
+                && (pending.input != input
+                    || *pending.version != *version.label
+                    || (retry.is_some() && retry != pending.retry)) =>
         {
             Pending {
                 input,
                 version: version.label.to_string(),
                 attempts: 0,
                 started: now,
+                retry,
                 ..*pending
             }
         }
@@ -93,6 +97,7 @@ pub(crate) fn begin_attempt(
                 started: now,
                 next: None,
                 error: String::new(),
+                retry,
                 steps: Steps::new(),
                 unknown: Map::new(),
             }

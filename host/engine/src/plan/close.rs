@@ -3,6 +3,7 @@
 use super::begun::notes_still_due;
 use super::pass_plan::{Plan, UNWATCHED_RECHECK};
 use super::subscriptions::owned_subscriptions;
+use crate::declare::handler::Cause;
 use crate::declare::subscription::SubscriptionId;
 use crate::stored::record::{OwnedSubscriptions, Unusable};
 use crate::work::job::Finish;
@@ -48,7 +49,7 @@ pub(crate) fn close(mut plan: Plan<'_>, now: Timestamp) -> Finish {
         finish.subscriptions = Some(subscriptions);
     }
     finish.progress.entries = entries;
-    finish.progress.note_failures(&record.next.entries);
+    finish.progress.note_failures(&record.next.entries, now);
     finish.progress.remembered = record.close(finish.object.deleting);
     finish
 }
@@ -71,4 +72,29 @@ pub(crate) fn close_on_standby(plan: Plan<'_>) -> Finish {
         keep: false,
         ..finish
     }
+}
+
+/// A pass that is paused writes nothing, and leaves all that is owed for a later one.
+pub(crate) fn close_paused(mut plan: Plan<'_>, now: Timestamp) -> Finish {
+    let job = plan.job;
+    if matches!(job.presence, Presence::Unwatched { .. }) {
+        plan.wake_after(UNWATCHED_RECHECK, now);
+    }
+    let is_gone = job.presence == Presence::Gone;
+    let awaits_delete = job
+        .matched
+        .iter()
+        .any(|route| route.subscription.triggers(Cause::Delete));
+    let (mut finish, record) = plan.into_parts();
+    finish.keep = !is_gone || awaits_delete;
+    // After a restart, what it has subscribed to goes on as it would have without one.
+    if job.progress.is_none() {
+        finish.progress.entries = record.next.entries.keys().cloned().collect();
+        finish.progress.note_failures(&record.next.entries, now);
+        finish.subscriptions = Some(record.next.subscriptions);
+    }
+    if is_gone {
+        finish.subscriptions = Some(OwnedSubscriptions::new());
+    }
+    finish
 }

@@ -24,7 +24,7 @@ pub(crate) fn open_entries(plan: &mut Plan<'_>) {
     if plan.record.is_frozen() {
         return plan.matches.remove_durable();
     }
-    if plan.job.progress.is_none() {
+    if !std::mem::replace(&mut plan.progress.has_opened, true) {
         plan.progress.inherited |= plan.record.was_written() || handled_by_kopf(plan).is_some();
     }
     // Before entries are dropped, since a handler may only have been renamed.

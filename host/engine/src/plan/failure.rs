@@ -61,6 +61,9 @@ pub(super) fn fail_attempt(
         .redactor
         .clean(&public, LONGEST_RECORDED_ERROR);
 
+    let whole = (public.len() > LONGEST_RECORDED_ERROR)
+        .then(|| plan.reporter.redactor.clean(&public, usize::MAX));
+    plan.progress.note_error(task.id(), pending.started, whole);
     let is_postponed = matches!(failure.severity, Severity::Postponed(_));
     let (level, outcome, sequel) = match next {
         Ok(next) => (

@@ -138,6 +138,7 @@ pub(super) fn take_progress(
             .filter_map(Value::as_str)
             .filter(|id| state.progress_of(object, id).as_ref().is_some_and(is_over));
         entry.pending = Some(Box::new(Pending {
+            retry: None,
             cause: cause.name().into(),
             key: Digest::of(&[&plan.job.key.uid, &entry.seed, &started.to_string()]),
             input: plan.draft.digest(handler),

@@ -28,6 +28,26 @@ pub(crate) fn force_reconciles(plan: &mut Plan<'_>, ids: &[SubscriptionId], now:
     }
 }
 
+/// On a new request for a retry, ends the waits that no failed attempt holds. Each of those looks
+/// for the request itself, since it outlasts a restart.
+pub(crate) fn take_retry_request(plan: &mut Plan<'_>, now: Timestamp) {
+    let Some(request) = plan.retry_request() else {
+        return;
+    };
+    let progress = &mut plan.progress;
+    if progress.retry_request.replace(Box::new(request)).as_deref() == Some(&request) {
+        return;
+    }
+    for ((_, cause), entry) in &mut progress.memory {
+        if *cause == Cause::Reconcile && entry.again.is_some() {
+            entry.again = Some(now);
+        }
+    }
+    if let Some(failed) = &mut progress.failed_writes {
+        failed.retry.until = now;
+    }
+}
+
 pub(crate) fn take_message(plan: &mut Plan<'_>, message: Message, now: Timestamp) {
     match message {
         Message::WrittenQuietly(write) => {

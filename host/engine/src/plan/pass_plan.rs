@@ -4,7 +4,8 @@ use super::draft::Draft;
 use super::matches::Matches;
 use super::reporter::Reporter;
 use crate::api::error::ApiError;
-use crate::data::object::Object;
+use crate::data::digest::Digest;
+use crate::data::object::{Object, RETRY_ANNOTATION};
 use crate::declare::handler::{Cause, Handler};
 use crate::declare::subscription::SubscriptionId;
 use crate::ports::log::Log;
@@ -75,6 +76,12 @@ impl<'a> Plan<'a> {
     /// Whether the object is being deleted, or has been.
     pub(crate) fn is_ending(&self) -> bool {
         self.draft.object().deleting || self.job.presence == Presence::Gone
+    }
+
+    /// Tells the object's latest request for a retry from all others.
+    pub(crate) fn retry_request(&self) -> Option<Digest> {
+        let request = self.draft.stored()["metadata"]["annotations"][RETRY_ANNOTATION].as_str()?;
+        Some(Digest::of(&[request]))
     }
 
     /// Asks for another pass, no later than this.

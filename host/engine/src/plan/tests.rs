@@ -88,6 +88,7 @@ fn job(triggers: &[&str], object: &Value) -> Job {
     let limits = Arc::new(RateLimits::new(&manifest.quotas));
     let object = parse(object);
     Job {
+        is_paused: false,
         version: RunningVersion::new(manifest, Role::Sole, None, limits),
         store: Default::default(),
         load: 1,

@@ -3,7 +3,7 @@
 use super::common::Common;
 use super::plugin::bound::Bound;
 use super::plugin::{PluginState, PluginStates};
-use super::steps::activate::{Activation, Loaded, activate, loaded, unload};
+use super::steps::activate::{Activation, Loaded, activate, loaded, set_paused, unload};
 use super::steps::dispatch::finish_pass;
 use super::steps::explain::explain;
 use super::steps::footprint::take_footprint;
@@ -157,16 +157,25 @@ impl SharedState {
         self.update(|plugins, common| Some(unload(plugins.remove(name)?, common, reason)))
     }
 
+    pub(crate) fn set_paused(&self, name: &str, is_paused: bool) -> bool {
+        self.update(|plugins, common| set_paused(plugins, common, name, is_paused))
+    }
+
     pub(crate) fn loaded(&self, name: &str) -> Option<Loaded> {
         self.lock().plugins.get(name).map(loaded)
     }
 
-    pub(crate) fn overview(&self, details: bool) -> Overview {
-        self.change(|plugins, common| overview(plugins, common, details))
+    pub(crate) fn overview(&self, details: bool, tenant: Option<&str>) -> Overview {
+        self.change(|plugins, common| overview(plugins, common, details, tenant))
     }
 
-    pub(crate) fn explain(&self, resource: &Resource, key: &ObjectKey) -> Explanation {
-        self.change(|plugins, common| explain(plugins, common, resource, key))
+    pub(crate) fn explain(
+        &self,
+        resource: &Resource,
+        key: &ObjectKey,
+        tenant: Option<&str>,
+    ) -> Explanation {
+        self.change(|plugins, common| explain(plugins, common, resource, key, tenant))
             .apply_cel_filters()
     }
 }

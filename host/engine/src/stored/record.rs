@@ -135,6 +135,9 @@ pub(crate) struct Pending {
     pub(crate) next: Option<Timestamp>,
     #[serde(default)]
     pub(crate) error: String,
+    /// A digest of the request for a retry that the object had at the last attempt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) retry: Option<Digest>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) steps: Steps,
     #[serde(flatten)]

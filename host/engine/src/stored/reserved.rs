@@ -33,7 +33,7 @@ pub fn reserved_prefixes(resource: &Resource) -> &'static [&'static str] {
 }
 
 /// In every namespace, since another host may keep its state in any.
-pub(crate) fn is_reserved(resource: &Resource, name: &str) -> bool {
+pub fn is_reserved(resource: &Resource, name: &str) -> bool {
     reserved_prefixes(resource)
         .iter()
         .any(|prefix| name.starts_with(prefix))

@@ -52,6 +52,8 @@ pub(crate) struct Job {
     pub(crate) object: Arc<Object>,
     pub(crate) presence: Presence,
     pub(crate) has_watched_view: bool,
+    /// Whether the plugin or the object is paused. Its inbox is then left for a later pass.
+    pub(crate) is_paused: bool,
     /// Whether it is being deleted in a way that leaves its children.
     pub(crate) orphans: bool,
     /// Whether the object may be older than the last write of whoever acted for the plugin before.

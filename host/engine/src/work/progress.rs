@@ -29,6 +29,8 @@ pub(crate) struct Progress {
     pub(crate) timers: Vec<(SubscriptionId, Ticks, Digest)>,
     /// The run-time subscriptions that need no saving.
     pub(crate) subscriptions: OwnedSubscriptions,
+    /// Whether a pass has come as far as its record, which one that is paused does not.
+    pub(crate) has_opened: bool,
     /// Whether the object had been handled before this process first saw it.
     pub(crate) inherited: bool,
     /// Whether it has been read from the API server since this host took over from another.
@@ -52,6 +54,18 @@ pub(crate) struct Progress {
     pub(crate) runs: Vec<(SubscriptionId, Run)>,
     /// The changes whose last attempt failed.
     pub(crate) failures: Box<[(SubscriptionId, Pending)]>,
+    /// None unless it has those, or failed writes.
+    pub(crate) streak: Option<Box<FailureStreak>>,
+    /// The last request for a retry that it has had.
+    pub(crate) retry_request: Option<Box<Digest>>,
+}
+
+/// A time in which an object has been failing without a break, whatever was edited or swapped.
+#[derive(Clone)]
+pub(crate) struct FailureStreak {
+    pub(crate) since: Timestamp,
+    /// The errors that are too long for their entries.
+    errors: Vec<(SubscriptionId, Arc<str>)>,
 }
 
 #[derive(Clone, Copy)]
@@ -133,7 +147,44 @@ impl Progress {
         self.runs.push((id.clone(), run));
     }
 
-    pub(crate) fn note_failures(&mut self, recorded: &BTreeMap<SubscriptionId, Entry>) {
+    /// `whole` is the error, if its entry has only the start.
+    pub(crate) fn note_error(
+        &mut self,
+        id: &SubscriptionId,
+        since: Timestamp,
+        whole: Option<String>,
+    ) {
+        let errors = &mut self.begin_streak(since).errors;
+        errors.retain(|(other, _)| other != id);
+        errors.extend(whole.map(|error| (id.clone(), error.into())));
+    }
+
+    fn begin_streak(&mut self, since: Timestamp) -> &mut FailureStreak {
+        let errors = Vec::new();
+        self.streak
+            .get_or_insert_with(|| Box::new(FailureStreak { since, errors }))
+    }
+
+    pub(crate) fn whole_error<'a>(&'a self, id: &SubscriptionId, pending: &'a Pending) -> &'a str {
+        let mut errors = self.streak.iter().flat_map(|streak| &streak.errors);
+        errors
+            .find(|(other, _)| other == id)
+            .map_or(&pending.error, |(_, whole)| whole)
+    }
+
+    pub(crate) fn failing_since(&self) -> Option<Timestamp> {
+        self.streak.as_ref().map(|streak| streak.since)
+    }
+
+    pub(crate) fn is_failing(&self) -> bool {
+        !self.failures.is_empty() || self.has_failed_writes() || !self.without_room.is_empty()
+    }
+
+    pub(crate) fn note_failures(
+        &mut self,
+        recorded: &BTreeMap<SubscriptionId, Entry>,
+        now: Timestamp,
+    ) {
         let entries = recorded
             .iter()
             .chain(self.memory.iter().map(|((id, _), entry)| (id, entry)));
@@ -157,6 +208,12 @@ impl Progress {
                 )
             })
             .collect();
+        if self.is_failing() {
+            let starts = self.failures.iter().map(|(_, pending)| pending.started);
+            self.begin_streak(starts.min().unwrap_or(now));
+        } else {
+            self.streak = None;
+        }
     }
 
     /// How often in a row a write has failed, when it is sent again, and why it failed last.

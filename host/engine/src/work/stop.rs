@@ -19,6 +19,8 @@ pub enum StopReason {
     Unload,
     /// Another replica takes over.
     Standby,
+    /// The plugin or the object is paused.
+    Paused,
     /// The host is stopping.
     Shutdown,
 }
@@ -32,6 +34,7 @@ impl StopReason {
             Self::Swap => "swap",
             Self::Unload => "unload",
             Self::Standby => "standby",
+            Self::Paused => "paused",
             Self::Shutdown => "shutdown",
         }
     }

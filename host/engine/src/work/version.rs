@@ -58,7 +58,9 @@ impl RunningVersion {
 
     /// Whether it can go on from what another version has in memory, as it does at a swap.
     pub(crate) fn can_continue(&self, other: &Self) -> bool {
-        self.role.is_same_term(&other.role) && self.account == other.account
+        self.role.is_same_term(&other.role)
+            && self.account == other.account
+            && self.has_same_scope(other)
     }
 
     /// Where to take objects over from. The YAML overrides the operator's own settings.

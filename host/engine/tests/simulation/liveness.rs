@@ -183,7 +183,7 @@ impl Run {
             let explanation = self
                 .host
                 .engine()
-                .explain("things", NAMESPACE, name(&thing))
+                .explain("things", NAMESPACE, name(&thing), None)
                 .unwrap();
             for handler in explanation
                 .handlers

@@ -7,6 +7,8 @@ mod references;
 mod resolver;
 pub(crate) mod shape;
 
+pub(crate) mod tenant;
+
 pub(crate) mod resolve;
 pub(crate) mod restrictions;
 mod warnings;

@@ -36,7 +36,7 @@ pub(super) struct Reference {
 pub(super) struct SecretKey {
     pub(super) name: String,
     pub(super) key: String,
-    /// By default the host's state namespace.
+    /// By default the host's state namespace. A Plugin has only its own.
     pub(super) namespace: Option<Name>,
 }
 

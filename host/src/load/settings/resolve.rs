@@ -6,7 +6,9 @@ use super::shape::Settings;
 use crate::load::context::LoadContext;
 use crate::load::error::{LoadFailure, LoadFailureKind};
 use crate::oci::location::Location;
-use kopje_engine::{KopfTakeover, PluginSettings, Quotas, Rights};
+use crate::oci::registry::Registries;
+use crate::plugin_object::{ObjectName, tenant_of};
+use kopje_engine::{KopfTakeover, PluginSettings, Quotas, Rights, Tenancy};
 use kopje_sandbox::{Folder, Limits, Setup};
 use sha2::{Digest, Sha256};
 use shape::{Framework, Grants, OnRestore, OnUnload, TakeOver};
@@ -28,6 +30,9 @@ pub(crate) struct Resolved {
     pub(crate) secrets: Vec<(String, String)>,
     /// Of those Secrets.
     pub(crate) revisions: String,
+    /// By name.
+    pub(crate) pull_secrets: Vec<String>,
+    pub(crate) is_paused: bool,
 }
 
 impl Settings {
@@ -41,14 +46,54 @@ impl Settings {
         ))
     }
 
-    pub(super) async fn resolve(self, context: &LoadContext) -> Result<Resolved, LoadFailure> {
-        self.check(context)
-            .map_err(|why| LoadFailure::new(LoadFailureKind::Permanent, why))?;
-        let namespace = self.account().and_then(|(namespace, _)| namespace.clone());
-        let namespace = namespace.unwrap_or_else(|| context.namespace.clone());
+    pub(crate) fn is_paused(&self) -> bool {
+        self.paused.as_ref().is_some_and(|flag| flag.0)
+    }
+
+    /// The namespace that the plugin takes for its own, and the user that it impersonates.
+    fn identity(&self, context: &LoadContext, stem: &str) -> (String, Option<String>) {
+        let named = self
+            .account()
+            .and_then(|(namespace, _)| namespace.as_deref());
+        let namespace = tenant_of(stem).or(named).unwrap_or(&context.namespace);
         let account = self
             .account()
             .map(|(_, name)| format!("system:serviceaccount:{namespace}:{name}"));
+        (namespace.into(), account)
+    }
+
+    /// The way to its source, with the credentials that it may use.
+    pub(crate) async fn registries(
+        &self,
+        context: &LoadContext,
+        stem: &str,
+    ) -> Result<Registries, LoadFailure> {
+        self.check(context, stem)?;
+        let (_, account) = self.identity(context, stem);
+        let mut resolver = Resolver::new(context, tenant_of(stem).zip(account.as_deref()));
+        let mut pull_secrets = Vec::new();
+        for secret in self
+            .image_pull_secrets
+            .iter()
+            .flatten()
+            .filter(|_| context.client.is_some())
+        {
+            pull_secrets.push(resolver.pull_secret(&secret.name).await?);
+        }
+        Ok(context
+            .registries
+            .with(pull_secrets, tenant_of(stem).is_some()))
+    }
+
+    pub(super) async fn resolve(
+        self,
+        context: &LoadContext,
+        stem: &str,
+    ) -> Result<Resolved, LoadFailure> {
+        self.check(context, stem)?;
+        let (namespace, account) = self.identity(context, stem);
+        let is_paused = self.is_paused();
+        let object = ObjectName::of_stem(stem);
         let folders = self
             .folders
             .into_iter()
@@ -56,7 +101,7 @@ impl Settings {
             .filter(|_| context.client.is_some())
             .map(|folder| folder.check(context))
             .collect::<Result<_, _>>()?;
-        let mut resolver = Resolver::new(context);
+        let mut resolver = Resolver::new(context, tenant_of(stem).zip(account.as_deref()));
         let config = resolver
             .resolve_map(&self.config.unwrap_or_default())
             .await?
@@ -70,7 +115,17 @@ impl Settings {
             ));
         }
         let given = self.limits.unwrap_or_default();
-        let (limits, quotas) = given.or_defaults(Limits::default());
+        let (mut limits, mut quotas) = given.or_defaults(Limits::default());
+        let (mut limits_for_kopf, _) = given.or_defaults(Limits::for_kopf());
+        for limits in [&mut limits, &mut limits_for_kopf]
+            .into_iter()
+            .filter(|_| tenant_of(stem).is_some())
+        {
+            context
+                .caps
+                .apply(&given, limits, &mut quotas)
+                .map_err(LoadFailure::permanent)?;
+        }
         let allowed_hosts = self
             .allowed_hosts
             .into_iter()
@@ -86,17 +141,34 @@ impl Settings {
             Some(Grants::Declared) | None => Rights::Declared,
         };
 
-        let name = self.name.map(|name| name.0);
+        let name = self.name.map(|name| name.0).or(object.map(ObjectName::id));
+        let tenancy = object.and_then(|object| {
+            Some(Tenancy {
+                namespace: object.namespace?.into(),
+                name: object.name.into(),
+                sees_all: false,
+                reviews: Vec::new(),
+            })
+        });
+        let pull_secrets = self
+            .image_pull_secrets
+            .into_iter()
+            .flatten()
+            .map(|secret| secret.name)
+            .collect();
         let kopf = self.take_over.map(Into::into);
         Ok(Resolved {
             secrets: resolver.secrets(),
             revisions: resolver.revisions(),
+            pull_secrets,
+            is_paused,
             for_engine: PluginSettings {
                 name,
                 rights,
+                redactor: resolver.redactor,
                 account,
                 quotas,
-                redactor: resolver.redactor,
+                tenancy,
                 resumes_restored: self.on_restore == Some(OnRestore::Resume),
                 kopf,
             },
@@ -111,12 +183,20 @@ impl Settings {
                 is_dry_run: context.is_dry_run,
                 proxy: Some(kopje_cluster::proxy_of_environment),
             },
-            limits_for_kopf: given.or_defaults(Limits::for_kopf()).0,
+            limits_for_kopf,
             releases_on_unload: self.on_unload == Some(OnUnload::Release),
         })
     }
 
-    fn check(&self, context: &LoadContext) -> Result<(), &'static str> {
+    fn check(&self, context: &LoadContext, stem: &str) -> Result<(), LoadFailure> {
+        if let Some(namespace) = tenant_of(stem) {
+            self.check_for_tenant(namespace, &context.caps)
+                .map_err(LoadFailure::permanent)?;
+        }
+        self.check_for_host(context).map_err(LoadFailure::permanent)
+    }
+
+    fn check_for_host(&self, context: &LoadContext) -> Result<(), &'static str> {
         if context.require_grants && !self.restricts() {
             return Err(
                 "the host runs with --require-grants; list the plugin's grants there, or give it \
@@ -246,10 +326,14 @@ impl From<TakeOver> for KopfTakeover {
 }
 
 impl Resolved {
-    pub(crate) async fn of(context: &LoadContext, yaml: Option<&str>) -> Result<Self, LoadFailure> {
+    pub(crate) async fn of(
+        context: &LoadContext,
+        stem: &str,
+        yaml: Option<&str>,
+    ) -> Result<Self, LoadFailure> {
         let settings = Settings::parse(yaml.unwrap_or_default())
             .map_err(|why| LoadFailure::new(LoadFailureKind::Permanent, why))?;
-        settings.resolve(context).await
+        settings.resolve(context, stem).await
     }
 
     pub(crate) fn values(&self) -> [u8; 32] {

@@ -4,8 +4,8 @@ use super::references::{Reference, SecretKey, Template};
 use crate::load::context::LoadContext;
 use crate::load::error::{LoadFailure, LoadFailureKind};
 use base64::Engine as _;
-use kopje_engine::{Redactor, Request, Resource, Verb, View};
-use serde_json::Value;
+use kopje_engine::{Redactor, Request, Resource, Verb, View, is_reserved};
+use serde_json::{Map, Value};
 use std::collections::BTreeMap;
 
 /// For every value, where there is no cluster to ask.
@@ -17,11 +17,14 @@ pub(super) struct Resolver<'a> {
     /// By namespace and name. Each is read once, so that its keys fit together.
     secrets: BTreeMap<(String, String), Value>,
     pub(super) redactor: Redactor,
+    /// For a tenant's plugin, its namespace and the account as which all is read.
+    tenant: Option<(&'a str, &'a str)>,
 }
 
 impl<'a> Resolver<'a> {
-    pub(super) fn new(context: &'a LoadContext) -> Self {
+    pub(super) fn new(context: &'a LoadContext, tenant: Option<(&'a str, &'a str)>) -> Self {
         Self {
+            tenant,
             context,
             secrets: BTreeMap::new(),
             redactor: Redactor::default(),
@@ -70,6 +73,11 @@ impl<'a> Resolver<'a> {
     async fn look_up(&mut self, reference: &Reference) -> Result<String, LoadFailure> {
         let value = match (&reference.secret_key_ref, &reference.env) {
             (Some(key), _) => self.read_key(key).await?,
+            (None, _) if self.tenant.is_some() => {
+                let why =
+                    "a Plugin cannot refer to the host's variables; put the value into a Secret";
+                return Err(LoadFailure::new(LoadFailureKind::Permanent, why));
+            }
             (None, _) if self.context.client.is_none() => STAND_IN.into(),
             (None, name) => {
                 let name = name.as_ref().map_or("", |name| &name.0);
@@ -93,6 +101,30 @@ impl<'a> Resolver<'a> {
         Ok(value)
     }
 
+    /// A pull Secret, as Docker's settings.
+    pub(super) async fn pull_secret(
+        &mut self,
+        name: &str,
+    ) -> Result<Map<String, Value>, LoadFailure> {
+        let key = |key: &str| SecretKey {
+            name: name.into(),
+            key: key.into(),
+            namespace: None,
+        };
+        let text = match self.read_key(&key(".dockerconfigjson")).await {
+            Ok(text) => text,
+            Err(failure) => self
+                .read_key(&key(".dockercfg"))
+                .await
+                .map_err(|_| failure)?,
+        };
+        // The parser's message could quote a password.
+        serde_json::from_str(&text).map_err(|_| {
+            let why = format!("the pull Secret {name} is not JSON; make it with `kubectl create secret docker-registry`");
+            LoadFailure::new(LoadFailureKind::Temporary, why)
+        })
+    }
+
     async fn read_key(
         &mut self,
         SecretKey {
@@ -101,44 +133,60 @@ impl<'a> Resolver<'a> {
             namespace,
         }: &SecretKey,
     ) -> Result<String, LoadFailure> {
+        let (own_namespace, account) = self.tenant.unzip();
         let namespace = namespace
             .as_ref()
-            .map_or(&self.context.namespace, |name| &name.0);
+            .map(|name| &*name.0)
+            .or(own_namespace)
+            .unwrap_or(&self.context.namespace);
         let failure = |kind, why: &str| {
             LoadFailure::new(
                 kind,
                 format!("it refers to key {key:?} of Secret {namespace}/{name}, {why}"),
             )
         };
-        let id = (namespace.clone(), name.clone());
+        let view = View {
+            account: account.map(Into::into),
+            ..View::whole(Resource::built_in("", "secrets", "Secret"))
+        };
+        let is_name = name.split('.').all(|label| {
+            label
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+                && !label.is_empty()
+        });
+        if own_namespace
+            .is_some_and(|own| own != namespace || is_reserved(&view.resource, name) || !is_name)
+        {
+            return Err(failure(
+                LoadFailureKind::Permanent,
+                "which is not one of the Plugin's own namespace; copy the value there",
+            ));
+        }
+        let id = (namespace.to_owned(), name.clone());
         let Some(client) = &self.context.client else {
             self.secrets.insert(id, Value::Null);
             return Ok(STAND_IN.into());
         };
         if !self.secrets.contains_key(&id) {
-            let request = Request::new(
-                Verb::Get,
-                &View::whole(Resource::built_in("", "secrets", "Secret")),
-                namespace,
-                name,
-            );
+            let reader = account.unwrap_or("the host");
             let response = client
-                .send(&request)
-                .await
-                .map_err(|error| match error.code {
-                    403 => failure(
-                        LoadFailureKind::Temporary,
-                        "which the host may not read; grant it get on that Secret",
-                    ),
-                    404 => failure(
-                        LoadFailureKind::Temporary,
-                        "which does not exist; create it",
-                    ),
-                    _ => failure(
-                        LoadFailureKind::Outage,
-                        &format!("which cannot be read: {error}"),
-                    ),
-                })?;
+                .send(&Request::new(Verb::Get, &view, namespace, name))
+                .await;
+            let response = response.map_err(|error| match error.code {
+                403 => failure(
+                    LoadFailureKind::Temporary,
+                    &format!("which {reader} may not read; grant it get on that Secret"),
+                ),
+                404 => failure(
+                    LoadFailureKind::Temporary,
+                    "which does not exist; create it",
+                ),
+                _ => failure(
+                    LoadFailureKind::Outage,
+                    &format!("which cannot be read: {error}"),
+                ),
+            })?;
             self.secrets.insert(
                 id.clone(),
                 serde_json::from_str(&response.body).unwrap_or_default(),

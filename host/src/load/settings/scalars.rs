@@ -52,10 +52,13 @@ const VERBS: [&str; 11] = [
     "convert",
 ];
 
+#[cfg(test)]
+const SIZE: &str = "^[0-9.]+ *([kKmMgGtTpPeE][iI]?)?[bB]?$";
+
 scalars! {
-    Size(usize) = |text| size(text, "1Mi"), {"type": ["string", "integer"], "examples": ["128Mi"]};
-    SmallSize(usize) = |text| size(text, "1Ki"), {"type": ["string", "integer"], "examples": ["256Ki"]};
-    Time(Duration) = time, {"type": "string", "examples": ["30s", "500ms"]};
+    Size(usize) = |text| size(text, "1Mi"), {"type": ["string", "integer"], "pattern": SIZE, "examples": ["128Mi"]};
+    SmallSize(usize) = |text| size(text, "1Ki"), {"type": ["string", "integer"], "pattern": SIZE, "examples": ["256Ki"]};
+    Time(Duration) = time, {"type": "string", "pattern": "^ *([0-9.]+ *[a-zA-Zµ]+ *)+$", "examples": ["30s", "500ms"]};
     Count(usize) = count, {"type": ["integer", "string"], "minimum": 1, "pattern": "^[0-9]+$"};
     Flag(bool) = flag, {"enum": [true, false, "true", "false"]};
     Name(String) = name, {"type": "string", "pattern": "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$"};

@@ -27,6 +27,10 @@ pub(crate) struct Settings {
     pub(super) source: Option<Artifact>,
     /// How often the source's tag is looked at again. By default 1m.
     pub(super) refresh: Option<Time>,
+    /// Secrets with the source's login. By default the host's own is used, except for a Plugin.
+    pub(super) image_pull_secrets: Option<Vec<SecretName>>,
+    /// With true, its handlers wait. What is owed meanwhile runs when this is removed.
+    pub(super) paused: Option<Flag>,
     /// What the plugin reads as its config. Any value in it may be {valueFrom: ...}.
     #[cfg_attr(test, schemars(with = "Option<BTreeMap<String, serde_json::Value>>"))]
     pub(super) config: Option<BTreeMap<String, Template>>,
@@ -44,11 +48,20 @@ pub(crate) struct Settings {
     pub(super) folders: Option<Vec<Folder>>,
     /// Whether its instance is kept, with its globals and connections. By default as it declares.
     pub(super) resident: Option<Flag>,
+    /// How much of the host it may take.
     pub(super) limits: Option<Limits>,
     pub(super) on_unload: Option<OnUnload>,
     pub(super) on_restore: Option<OnRestore>,
     #[serde(default, deserialize_with = "present")]
     pub(super) take_over: Option<TakeOver>,
+}
+
+#[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub(super) struct SecretName {
+    /// Of a Secret of type kubernetes.io/dockerconfigjson, in the Plugin's namespace or the host's.
+    pub(super) name: String,
 }
 
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename_all = "lowercase"))]
@@ -63,8 +76,11 @@ pub(super) enum Grants {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct Grant {
+    /// Without a version, or "" for the core group.
     pub(super) api_groups: Vec<Group>,
+    /// Plurals, such as pods or deployments/scale.
     pub(super) resources: Vec<Plural>,
+    /// RBAC's verbs, and validate, mutate or convert for webhooks.
     pub(super) verbs: Vec<Verb>,
     /// If left out: all, and cluster-scoped objects too.
     #[serde(default, deserialize_with = "present")]
@@ -150,6 +166,7 @@ pub(super) enum OnRestore {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct TakeOver {
+    /// The framework.
     pub(super) from: Framework,
     /// Of its annotations, if not the usual one.
     pub(super) prefix: Option<String>,
@@ -249,8 +266,8 @@ impl Settings {
     }
 }
 
-/// The same settings with another config.
-pub(crate) fn with_config(yaml: &str, config: &Value) -> Result<String, String> {
+/// The same settings, with each variable's value as it was typed.
+pub(crate) fn as_json(yaml: &str) -> Result<serde_json::Map<String, Value>, String> {
     let mut settings: serde_json::Map<String, Value> =
         yaml::read(yaml, |_| None)?.unwrap_or_default();
     for (name, variable) in Settings::parse(yaml)?.env.into_iter().flatten() {
@@ -258,6 +275,12 @@ pub(crate) fn with_config(yaml: &str, config: &Value) -> Result<String, String> 
             settings["env"][name] = text;
         }
     }
+    Ok(settings)
+}
+
+/// The same settings with another config.
+pub(crate) fn with_config(yaml: &str, config: &Value) -> Result<String, String> {
+    let mut settings = as_json(yaml)?;
     settings.insert("config".into(), config.clone());
     Ok(Value::from(settings).to_string())
 }

@@ -258,6 +258,7 @@ impl<'a> TestHost<'a> {
     async fn status(&self) -> Option<Status> {
         AdminOptions {
             admin: None,
+            cluster: Default::default(),
             state_dir: Some(self.plane.dir().join("state")),
         }
         .get("/status")

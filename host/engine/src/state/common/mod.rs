@@ -20,6 +20,7 @@ use capacity::Capacity;
 use jiff::Timestamp;
 use loops::LoopDetector;
 use scheduler::Scheduler;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub(crate) struct Common {
@@ -29,6 +30,8 @@ pub(crate) struct Common {
     pub(super) capacity: Capacity,
     pub(super) scheduler: Scheduler,
     pub(super) loops: LoopDetector,
+    /// The names of the plugins that are paused, whichever version is active.
+    pub(super) paused: BTreeSet<Arc<str>>,
     /// For the clock, the log, and edits of footprints that nothing waits for.
     pub(super) io: Arc<dyn Io>,
     work: Vec<Work>,
@@ -44,6 +47,7 @@ impl Common {
             catalog: Arc::default(),
             cache: Cache::default(),
             loops: LoopDetector::default(),
+            paused: BTreeSet::new(),
             io,
             work: Vec::new(),
             serial: 0,

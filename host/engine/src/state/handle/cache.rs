@@ -120,9 +120,12 @@ impl PluginHandle {
                 .get_mut(&self.version.name)
                 .filter(|plugin| self.is_active(plugin))
             {
-                let outside = children
-                    .iter()
-                    .filter(|child| !common.settings.covers(&child.key.namespace));
+                let outside = children.iter().filter(|child| {
+                    !self
+                        .version
+                        .scope(&common.settings)
+                        .covers(&child.key.namespace)
+                });
                 let places = outside.map(|child| Place::new(&child.resource, &child.key.namespace));
                 plugin.subscriptions.watch_children(owner, places.collect());
             }

@@ -75,7 +75,9 @@ impl PluginHandle {
     }
 
     pub(crate) fn settings(&self) -> Arc<Settings> {
-        self.state.lock().common.settings.clone()
+        self.version
+            .scope(&self.state.lock().common.settings)
+            .clone()
     }
 
     pub(crate) fn store(&self) -> Option<SharedStore> {

@@ -84,7 +84,13 @@ impl PluginHandle {
         object: &Object,
     ) -> UnmatchedReason {
         let reason = self.while_active(|plugin, common| {
-            unmatched_reason(plugin, &common.settings, id, view, object)
+            unmatched_reason(
+                plugin,
+                self.version.scope(&common.settings),
+                id,
+                view,
+                object,
+            )
         });
         // After a swap, the answer would be about another version's subscriptions.
         reason.unwrap_or(UnmatchedReason::SourcePending)

@@ -73,8 +73,9 @@ impl Bound {
 
     fn acquire_watches(&mut self, version: &Manifest, common: &mut Common) {
         let subscription = self.subscription.clone();
-        let mut namespaces = fixed_namespaces(&common.settings, &subscription).cloned();
-        if subscription.follows_namespaces(&common.settings) {
+        let scope = version.scope(&common.settings).clone();
+        let mut namespaces = fixed_namespaces(&scope, &subscription).cloned();
+        if subscription.follows_namespaces(&scope) {
             namespaces = self.follow_namespaces(version, common);
             if namespaces.is_none() {
                 self.problem = Some(SubscriptionState::Syncing);
@@ -83,7 +84,7 @@ impl Bound {
         }
         match resolve(
             &common.catalog,
-            &common.settings,
+            &scope,
             version,
             &subscription,
             namespaces.as_ref(),

@@ -101,14 +101,22 @@ impl PluginState {
             begun: BegunCalls::default(),
             unread: UnreadFootprint::new(has_unread_record),
         };
-        plugin
-            .places
-            .learn(footprint.places, version, &common.settings, now);
+        plugin.places.learn(
+            footprint.places,
+            version,
+            version.scope(&common.settings),
+            now,
+        );
         plugin.begun.inherit(footprint.calls);
         if footprint.is_partial && version.is_durable() {
             plugin.unread.retry_later(now);
         }
         Some(plugin)
+    }
+
+    /// Whether a tenant, or with none the platform, may be told of it.
+    pub(super) fn is_shown_to(&self, tenant: Option<&str>) -> bool {
+        tenant.is_none() || tenant == self.version.tenancy().map(|own| &*own.namespace)
     }
 
     /// Stops following an object, in every part.

@@ -223,6 +223,11 @@ impl Objects {
         Some((inbox, tracked.woken.take()))
     }
 
+    /// The same for a pass that is to work on none of it.
+    pub(crate) fn leave_inbox(&mut self, key: &TrackKey) -> Option<(Inbox, Option<Timestamp>)> {
+        Some((Inbox::default(), self.tracked.get_mut(key)?.woken.take()))
+    }
+
     /// Puts back the events that a pass did not get to.
     pub(crate) fn return_events(&mut self, key: &TrackKey, events: VecDeque<Event>) {
         let Some(tracked) = self.tracked.get_mut(key) else {

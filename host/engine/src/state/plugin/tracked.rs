@@ -96,6 +96,11 @@ impl Tracked {
         self.presence == Presence::Gone || self.object.deleting
     }
 
+    /// Nobody can resume an object that is gone, so that is not.
+    pub(crate) fn is_paused(&self) -> bool {
+        self.object.is_paused && self.presence != Presence::Gone
+    }
+
     /// Whether nothing matches it, waits on it or runs for it.
     pub(crate) fn is_idle(&self) -> bool {
         let is_wanted = self.presence == Presence::Plugin

@@ -146,12 +146,38 @@ fn resubscribe(plugin: &mut PluginState, common: &Common) {
     }
 }
 
+/// Returns whether that is a change.
+pub(crate) fn set_paused(
+    plugins: &mut PluginStates,
+    common: &mut Common,
+    name: &str,
+    is_paused: bool,
+) -> bool {
+    let is_change = if is_paused {
+        common.paused.insert(name.into())
+    } else {
+        common.paused.remove(name)
+    };
+    if let Some(plugin) = plugins.get_mut(name).filter(|_| is_change) {
+        plugin
+            .objects
+            .wake_where(&mut common.scheduler, |_, tracked| {
+                tracked.stop_daemons(StopReason::Paused, |_| is_paused);
+                !is_paused
+            });
+    }
+    is_change
+}
+
 pub(crate) fn unload(plugin: PluginState, common: &mut Common, reason: StopReason) -> Loaded {
     for (_, tracked) in plugin.objects.iter() {
         tracked.stop_daemons(reason, |_| true);
     }
     for bound in plugin.subscriptions.iter() {
         bound.unbind(&mut common.cache);
+    }
+    if reason == StopReason::Unload {
+        common.paused.remove(&plugin.version.name);
     }
     common.scheduler.cancel_timers(&plugin.version.name);
     loaded(&plugin)

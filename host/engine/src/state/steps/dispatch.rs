@@ -70,7 +70,13 @@ fn take_job(
     let has_watched_view = objects
         .views_of(&key.uid)
         .any(|(other, tracked)| other != key && tracked.presence == Presence::Watched);
-    let (inbox, woken) = objects.take_inbox(key)?;
+    let is_paused = !plugin.version.role.is_standby()
+        && (common.paused.contains(&plugin.version.name) || tracked.is_paused());
+    let (inbox, woken) = if is_paused {
+        objects.leave_inbox(key)?
+    } else {
+        objects.take_inbox(key)?
+    };
     let tracked = objects.get_mut(key)?;
     let presence = tracked.presence;
     if let Presence::Unwatched { is_recent } = &mut tracked.presence {
@@ -88,6 +94,7 @@ fn take_job(
         object: tracked.object.clone(),
         presence,
         has_watched_view,
+        is_paused,
         orphans: tracked.orphans,
         may_be_stale: now < plugin.may_be_stale_until,
         matched: tracked.matched.clone(),
@@ -180,12 +187,15 @@ fn take_results(plugin: &mut PluginState, common: &mut Common, job: &Job, finish
         tracked.object = finish.object.clone();
     }
     // A pass that gave events back could not go on, and is woken by whatever held it up.
-    if finish.events.is_empty() && tracked.has_events() {
+    if finish.events.is_empty() && tracked.has_events() && !job.is_paused {
         tracked.defer(job.priority);
     }
-    tracked.stop_daemons(StopReason::Unmatched, |id| {
-        !finish.wanted_daemons.contains(id)
-    });
+    let reason = if job.is_paused {
+        StopReason::Paused
+    } else {
+        StopReason::Unmatched
+    };
+    tracked.stop_daemons(reason, |id| !finish.wanted_daemons.contains(id));
     let reference = || finish.object.reference(&key.view.resource);
     if finish.wrote {
         let was_slowed = tracked.not_before.is_some();

@@ -1,7 +1,7 @@
 //! Says what each handler makes of one object, for `kopje why`.
 
-use crate::data::object::{Object, ObjectKey, Reference};
-use crate::data::resource::Resource;
+use crate::data::object::{Object, ObjectKey, PAUSED, Reference};
+use crate::data::resource::{Resource, View};
 use crate::declare::handler::{Cause, Handler};
 use crate::declare::subscription::{Subscription, SubscriptionId};
 use crate::state::common::Common;
@@ -56,14 +56,19 @@ pub(crate) fn explain(
     common: &Common,
     resource: &Resource,
     key: &ObjectKey,
+    tenant: Option<&str>,
 ) -> UnfilteredExplanation {
+    let shown = || plugins.values().filter(|plugin| plugin.is_shown_to(tenant));
+    let may_see = |view: &View| {
+        tenant.is_none() || shown().any(|plugin| plugin.version.account == view.account)
+    };
     let mut collections = common
         .cache
         .collections()
-        .filter(|(view, _)| view.resource.is(resource));
+        .filter(|(view, _)| view.resource.is(resource) && may_see(view));
     let cached = collections.find_map(|(_, collection)| collection.get(key));
     let mut all = Vec::new();
-    for plugin in plugins.values() {
+    for plugin in shown() {
         let mut rejections = 0;
         for bound in plugin.subscriptions.iter() {
             let Some((explanation, unfiltered)) =
@@ -122,8 +127,11 @@ pub(crate) fn explain(
         .and_then(|object| object.declared_by())
         .map(|(plugin, id)| {
             format!(
-                "handler {} of plugin {plugin}",
-                SubscriptionId::from(id.as_str()).handler()
+                "handler {} of plugin {}",
+                SubscriptionId::from(id.as_str()).handler(),
+                shown()
+                    .find(|one| *one.version.name == plugin)
+                    .map_or(&*plugin, |one| one.version.title())
             )
         });
     let explanation = Explanation {
@@ -176,6 +184,13 @@ fn of_subscription(
     let (next, next_at) = match tracked {
         _ if plugin.version.role.is_standby() => (
             "another replica leads the plugin; ask that one".into(),
+            None,
+        ),
+        _ if common.paused.contains(&plugin.version.name) => {
+            ("nothing, since the plugin is paused".into(), None)
+        }
+        _ if object.is_some_and(|object| object.is_paused) => (
+            format!("nothing, since the object has the annotation {PAUSED}"),
             None,
         ),
         Some((key, tracked)) => next_step(plugin, common, key, tracked, &subscription.id, handler),
@@ -326,9 +341,13 @@ fn history(
         ),
         (None, None) => (None, "", ""),
     };
-    let error = failure.map(|pending| pending.error.clone());
+    let error = failure
+        .zip(progress)
+        .map(|(pending, progress)| progress.whole_error(id, pending).into());
     HandlerExplanation {
-        plugin: plugin.version.name.to_string(),
+        plugin: plugin.version.title.to_string(),
+        role: plugin.version.role.name().into(),
+        failing_since: failure.and(progress).and_then(Progress::failing_since),
         handler: id.handler().into(),
         key: id.key().into(),
         last_run: at.map(|at| LastRun {

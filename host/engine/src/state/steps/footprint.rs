@@ -142,9 +142,12 @@ pub(crate) fn take_footprint(
             .version
             .report(Level::Info, "its footprint can be read now"),
     );
-    plugin
-        .places
-        .learn(footprint.places, &plugin.version, &common.settings, now);
+    plugin.places.learn(
+        footprint.places,
+        &plugin.version,
+        plugin.version.scope(&common.settings),
+        now,
+    );
     plugin.begun.inherit(footprint.calls);
     plugin
         .objects

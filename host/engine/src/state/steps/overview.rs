@@ -4,7 +4,7 @@ use crate::declare::subscription::Subscription;
 use crate::declare::targets::SubscriptionState;
 use crate::state::common::Common;
 use crate::state::common::cache::watch::Watch;
-use crate::state::common::scheduler::Scheduler;
+use crate::state::plugin::bound::Bound;
 use crate::state::plugin::{PluginState, PluginStates};
 use crate::status::{
     CacheOverview, FailingObject, Overview, PluginOverview, SubscriptionOverview, WatchOverview,
@@ -13,17 +13,29 @@ use crate::time::later;
 use crate::work::key::Presence;
 use crate::work::progress::Progress;
 use jiff::Timestamp;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 /// A watch that has failed for this long is more than a restart of the API server.
 const STALL: Duration = Duration::from_secs(15);
 const MOST_FAILING_SHOWN: usize = 100;
 
-pub(crate) fn overview(plugins: &PluginStates, common: &Common, details: bool) -> Overview {
+/// A `tenant` is shown the plugins of its namespace, and their watches.
+pub(crate) fn overview(
+    plugins: &PluginStates,
+    common: &Common,
+    details: bool,
+    tenant: Option<&str>,
+) -> Overview {
     let now = common.io.now();
+    let shown = || plugins.values().filter(|plugin| plugin.is_shown_to(tenant));
+    let own_watches: Option<BTreeSet<_>> = tenant.map(|_| {
+        let bound = shown().flat_map(|plugin| plugin.subscriptions.iter());
+        bound.flat_map(Bound::watches).collect()
+    });
     let mut caches = BTreeMap::<String, CacheOverview>::new();
-    for (view, collection) in common.cache.collections() {
+    for (view, collection) in common.cache.collections().filter(|_| tenant.is_none()) {
         let resource = view.resource.to_string();
         let cache = caches.entry(resource.clone()).or_insert(CacheOverview {
             resource,
@@ -34,25 +46,33 @@ pub(crate) fn overview(plugins: &PluginStates, common: &Common, details: bool) -
         cache.bytes += collection.bytes();
     }
     Overview {
-        plugins: plugins
-            .values()
-            .map(|plugin| of_plugin(plugin, &common.scheduler, details))
+        plugins: shown()
+            .map(|plugin| of_plugin(plugin, common, details, tenant))
             .collect(),
         watches: common
             .cache
             .watches()
+            .filter(|(id, _)| own_watches.as_ref().is_none_or(|own| own.contains(id)))
             .map(|(_, watch)| of_watch(watch, now))
             .collect(),
         caches: caches.into_values().collect(),
     }
 }
 
-fn of_plugin(plugin: &PluginState, scheduler: &Scheduler, details: bool) -> PluginOverview {
+fn of_plugin(
+    plugin: &PluginState,
+    common: &Common,
+    details: bool,
+    tenant: Option<&str>,
+) -> PluginOverview {
     let version = &plugin.version;
+    let scheduler = &common.scheduler;
     let mut overview = PluginOverview {
-        name: version.name.to_string(),
+        name: version.title.to_string(),
+        id: version.name.to_string(),
         version: version.label.to_string(),
         role: version.role.name().into(),
+        paused: common.paused.contains(&version.name),
         objects: plugin.objects.len(),
         queued: scheduler.queued(&version.name),
         running: scheduler.running(&version.name),
@@ -60,7 +80,6 @@ fn of_plugin(plugin: &PluginState, scheduler: &Scheduler, details: bool) -> Plug
         collapsed_events: plugin.objects.collapsed_events(),
         ..PluginOverview::default()
     };
-
     let bound = plugin
         .subscriptions
         .iter()
@@ -69,7 +88,17 @@ fn of_plugin(plugin: &PluginState, scheduler: &Scheduler, details: bool) -> Plug
         .subscriptions
         .unbound()
         .map(|subscription| (subscription, &SubscriptionState::Syncing));
+    let mut worst = &SubscriptionState::Watching;
     for (subscription, state) in bound.chain(unbound) {
+        if state > worst
+            && version
+                .subscriptions
+                .iter()
+                .any(|own| Arc::ptr_eq(own, subscription))
+        {
+            worst = state;
+            overview.hindrance = Some(of_subscription(subscription, state.name(), state.detail()));
+        }
         *overview
             .subscription_states
             .entry(state.name().into())
@@ -100,21 +129,21 @@ fn of_plugin(plugin: &PluginState, scheduler: &Scheduler, details: bool) -> Plug
             .iter()
             .filter(|id| version.handler(id.handler()).is_none())
             .count();
-        if progress.failures.is_empty()
-            && !progress.has_failed_writes()
-            && progress.without_room.is_empty()
-        {
+        if !progress.is_failing() {
             continue;
         }
         overview.failing += 1;
         let room = MOST_FAILING_SHOWN - overview.failing_objects.len();
-        if details && room > 0 {
+        let is_shown = tenant.is_none_or(|own| own == tracked.object.namespace())
+            || tracked.presence == Presence::Plugin;
+        if details && room > 0 && is_shown {
             let object = (tracked.presence != Presence::Plugin)
                 .then(|| tracked.object.reference(&key.view.resource).to_string());
             overview
                 .failing_objects
                 .extend(failures(progress).take(room).map(|failure| FailingObject {
                     object: object.clone(),
+                    since: progress.failing_since(),
                     ..failure
                 }));
         }
@@ -125,11 +154,12 @@ fn of_plugin(plugin: &PluginState, scheduler: &Scheduler, details: bool) -> Plug
 fn failures(progress: &Progress) -> impl Iterator<Item = FailingObject> {
     let of_handlers = progress.failures.iter().map(|(id, pending)| FailingObject {
         object: None,
+        since: None,
         handler: Some(id.handler().into()),
         cause: pending.cause.clone(),
         attempts: pending.attempts,
         next_at: pending.next,
-        error: pending.error.clone(),
+        error: progress.whole_error(id, pending).into(),
     });
     let of_writes = progress
         .write_failures()

@@ -29,7 +29,11 @@ pub(super) fn publish(
         // A scope that this process never watched is swept even if the footprint has been lost.
         let scope = match spec_of(&before, &name) {
             Some(_) => Vec::new(),
-            None => places_in_scope(&drain, &common.catalog, &common.settings),
+            None => places_in_scope(
+                &drain,
+                &common.catalog,
+                plugin.version.scope(&common.settings),
+            ),
         };
         let is_wanted = |place: &Place| {
             !drain.namespaces.is_empty() && is_in_scope(&drain, place, &common.catalog)

@@ -1,0 +1,6 @@
+//! `Plugin` and `ClusterPlugin` objects.
+
+mod boundary;
+mod guide;
+mod lifecycle;
+mod setup;
