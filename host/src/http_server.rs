@@ -127,9 +127,17 @@ pub(crate) async fn read_only<F: Future<Output = Response> + Send + 'static>(
                 })
         }
     };
+    endpoint(listener, guarded).await
+}
+
+/// The same for any method.
+pub(crate) async fn endpoint<F: Future<Output = Response> + Send + 'static>(
+    listener: impl Listener,
+    answer: impl Fn(Request) -> F + Clone + Send + Sync + 'static,
+) -> String {
     let never = CancellationToken::new();
     accept(listener, MOST_READERS, &never, |stream| {
-        serve_connection(stream, READER_TIMEOUT, never.clone(), guarded.clone())
+        serve_connection(stream, READER_TIMEOUT, never.clone(), answer.clone())
     })
     .await;
     "an endpoint".into()

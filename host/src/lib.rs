@@ -26,6 +26,7 @@ mod blocking;
 mod http_server;
 mod logging;
 mod plugin_object;
+mod rollout_record;
 mod state_dir;
 mod tls;
 mod yaml;

@@ -180,7 +180,7 @@ pub(crate) struct TrustOptions {
     pub(crate) registry: RegistryOptions,
 }
 
-#[derive(Args, Default)]
+#[derive(Clone, Args, Default)]
 pub(crate) struct RegistryOptions {
     /// Accept only plugins that cosign has signed with the key of this PEM file; repeatable
     #[arg(

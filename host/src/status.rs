@@ -6,6 +6,8 @@ use crate::election::replica::Election;
 use crate::load::candidate::Candidate;
 use crate::load::error::LoadFailure;
 use crate::plugin_object::tenant_of;
+use crate::rollout_record::{RolloutRequest, RolloutStatus};
+use crate::telemetry::recorder::Recorder;
 use jiff::Timestamp;
 use kopje_engine::Role;
 use parking_lot::{Mutex, MutexGuard};
@@ -36,6 +38,12 @@ pub(crate) struct StatusFields {
     pub(crate) attempts: BTreeMap<String, ObjectAttempt>,
     /// By stem, what the YAML says now, whether or not it has loaded.
     pub(crate) paused: BTreeMap<String, bool>,
+    /// By stem.
+    pub(crate) rollouts: BTreeMap<String, ShownRollout>,
+    /// By stem, what a person has last asked of its rollout through this replica.
+    pub(crate) rollout_requests: BTreeMap<String, RolloutRequest>,
+    /// By stem and reason, the rollouts that this replica has aborted.
+    pub(crate) rollbacks: BTreeMap<(String, String), u64>,
     /// Whether there may be objects that the host has not been able to list.
     pub(crate) lacks_objects: bool,
     /// By stem, what loads although it is probably not what was meant.
@@ -69,6 +77,14 @@ pub(crate) struct ActivePlugin {
     pub(crate) webhooks: Option<String>,
     /// Why it last failed to start as the leader.
     pub(crate) start_error: Option<String>,
+}
+
+pub(crate) struct ShownRollout {
+    pub(crate) name: String,
+    pub(crate) title: String,
+    pub(crate) status: RolloutStatus,
+    /// The new version's, while that is not the active one.
+    pub(crate) recorder: Option<Arc<Recorder>>,
 }
 
 pub(crate) struct ObjectAttempt {

@@ -97,3 +97,61 @@ fn every_kind_of_write_is_a_dry_run_and_nothing_else_leaves_the_process() {
         "{writes:#?}"
     );
 }
+
+#[test]
+fn as_a_gate_it_fails_on_new_problems_abandoned_children_and_too_many_deletions() {
+    let version = |owns: Value, steps: Value| {
+        let picky = json!({"id": "picky", "on": "reconcile", "resource": "things", "do": [["if", "$/name", "a", [["permanent", "bad"]]]]});
+        json!([{"id": "main", "on": "reconcile", "resource": "things", "owns": owns, "do": steps}, picky])
+    };
+    let child = json!(["child", "configmaps", {"name": "$/name", "body": {}}]);
+    let mut t = Test::with_handlers(version("configmaps".into(), json!([child])));
+    for name in ["a", "b"] {
+        t.create("things", name, json!({}));
+        t.expect("configmaps", name, "/metadata/name", name);
+    }
+    t.stop();
+    let gate = |handlers: Value, flags: &[&str], code| {
+        t.put("next.wasm", std::fs::read(t.file("puppet.wasm")).unwrap());
+        t.put(
+            "next.yaml",
+            json!({"name": "puppet", "config": {"handlers": handlers}}).to_string(),
+        );
+        diff(&t, "next")
+            .arg("--against")
+            .arg(t.file("puppet.wasm"))
+            .args(flags)
+            .exits(code, "")
+            .0
+    };
+    let new_only = ["--fail-on", "new-problems"];
+    let text = gate(
+        version("configmaps".into(), json!([])),
+        &["--max-deletions", "2"],
+        0,
+    );
+    assert!(
+        text.starts_with("It would create 0, update") && text.contains("known problem: Thing/"),
+        "{text}"
+    );
+    assert_has(
+        &gate(
+            version("configmaps".into(), json!([])),
+            &["--max-deletions", "1"],
+            3,
+        ),
+        &["more than --max-deletions"],
+    );
+    assert_has(
+        &gate(
+            version("configmaps".into(), json!([["permanent", "worse"]])),
+            &new_only,
+            3,
+        ),
+        &["of which new: 1"],
+    );
+    assert_has(
+        &gate(version(json!([]), json!([])), &new_only, 3),
+        &[&format!("abandoned: ConfigMap/{}/b", t.namespace)],
+    );
+}

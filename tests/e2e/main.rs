@@ -38,6 +38,7 @@ mod resident;
 mod resources;
 mod restores;
 mod roles;
+mod rollouts;
 mod settings;
 mod shipping;
 mod soak;

@@ -86,11 +86,12 @@ fn a_paused_plugin_calls_nothing_and_then_does_what_it_owes() {
 #[test]
 fn a_paused_object_waits_alone_and_keeps_its_rows_and_subscriptions() {
     let subscribe = json!(["subscribe", "maps", {"handler": "mapped", "resource": "configmaps", "filters": {"labels": "for=a"}}]);
-    let mut t = Test::with_handlers(json!([
+    let mut t = Test::started();
+    t.load(json!({"needs": {"configmaps": ["watch", "patch"]}, "handlers": [
         {"id": "main", "on": ["create", "update", "delete"], "resource": "things", "do": [subscribe]},
         {"id": "names", "on": "index", "resource": "things", "do": [["row", "all", "$/name"]]},
         {"id": "mapped", "on": "create", "unsubscribed": true, "reads": "names", "do": [["as", "all", ["lookup", "names", "all"]], ["note", "$/all"]]},
-    ]));
+    ]}));
     t.create("things", "a", json!({}));
     t.expect_history("main", &["create a"]);
     t.patch("things", "a", annotated("true".into()));

@@ -64,8 +64,10 @@ pub(crate) fn plugins() -> Result<()> {
             .join("plugin")
             .join(format!("{}.wasm", name.replace('-', "_")))
     };
-    build("--features echo/v2")?;
-    publish(&built("echo"), &dir.join("echo-v2.wasm"))?;
+    for variant in ["v2", "broken"] {
+        build(&format!("--features echo/{variant}"))?;
+        publish(&built("echo"), &dir.join(format!("echo-{variant}.wasm")))?;
+    }
     build("")?;
     for name in &examples {
         publish(&built(name), &dir.join(format!("{name}.wasm")))?;

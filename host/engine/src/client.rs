@@ -75,6 +75,26 @@ impl Client {
         Ok((response, object))
     }
 
+    /// Sends a deletion that counts, unless the version's guard holds it. Then it is none.
+    pub(crate) async fn delete_guarded(
+        &self,
+        request: Request,
+        origin: Origin<'_>,
+    ) -> Option<Result<Written, ApiError>> {
+        let guard = &self.version().guard;
+        let key = request.key();
+        let target = [&*request.resource().kind, &key.namespace, &key.name];
+        let target: Vec<&str> = target.into_iter().filter(|part| !part.is_empty()).collect();
+        if !guard.admit(&origin.key.uid, target.join("/")) {
+            return None;
+        }
+        let result = self.write(request, Authority::Plugin, origin).await;
+        if result.as_ref().is_err_and(|error| !error.is_transient()) {
+            guard.refund();
+        }
+        Some(result)
+    }
+
     /// Reads an object for the host's own use, and lets the cache catch up with it.
     pub(crate) async fn refresh(
         &self,

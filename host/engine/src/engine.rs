@@ -1,9 +1,11 @@
 //! The handle through which a driver uses the engine. It turns the state's work into futures.
 
+use crate::abandoned::abandoned_children;
 use crate::answer::caller::WebhookCaller;
 use crate::answer::configuration::Webhook;
 use crate::answer::probes::Probe;
 use crate::answer::{admission, configuration, conversion, probes};
+use crate::api::error::ApiError;
 use crate::api::watch::{WatchEvent, WatchId, WatchKey};
 use crate::call::daemon;
 use crate::call::guest::Guest;
@@ -27,6 +29,7 @@ use crate::status::{Explanation, Overview};
 use crate::stored::footprint::Place;
 use crate::version::Version;
 use crate::work::job::{Job, Work};
+use crate::work::rollout::{RolloutOrder, RolloutReport};
 use crate::work::stop::StopReason;
 use crate::work::version::RunningVersion;
 use futures::future::BoxFuture;
@@ -43,11 +46,17 @@ pub struct Engine(Arc<Inner>);
 struct Inner {
     io: Arc<dyn Io>,
     state: Arc<SharedState>,
-    /// The code of each plugin's active version. It is locked before the state, and around each
+    /// The code of each plugin's versions. It is locked before the state, and around each
     /// change of version, so that the two agree.
-    guests: Mutex<BTreeMap<Arc<str>, Arc<dyn Guest>>>,
+    guests: Mutex<BTreeMap<Arc<str>, Guests>>,
     /// Daemons that the next poll hands to the driver.
     daemons: Mutex<Vec<BoxFuture<'static, ()>>>,
+}
+
+#[derive(Clone)]
+struct Guests {
+    active: Arc<dyn Guest>,
+    canary: Option<Arc<dyn Guest>>,
 }
 
 /// Something that the engine asks its driver to do.
@@ -81,8 +90,8 @@ impl Engine {
             Work::OpenWatch(id, key) => Effect::OpenWatch(id, key),
             Work::CloseWatch(id) => Effect::CloseWatch(id),
             Work::Pass(job) => {
-                let guest = guests[&job.version.name].clone();
-                Effect::Run(Box::pin(self.clone().pass(guest, *job)))
+                let guests = guests[&job.version.name].clone();
+                Effect::Run(Box::pin(self.clone().pass(guests, *job)))
             }
             Work::Sweep {
                 version,
@@ -96,7 +105,11 @@ impl Engine {
         (effects, next)
     }
 
-    async fn pass(self, guest: Arc<dyn Guest>, mut job: Job) {
+    async fn pass(self, Guests { active, canary }: Guests, mut job: Job) {
+        let guest = canary
+            .filter(|_| job.beside.is_some())
+            .unwrap_or_else(|| active.clone());
+        let beside = job.beside.as_ref().map(|version| self.client(version));
         let inbox = std::mem::take(&mut job.inbox);
         let began = self.0.io.now();
         if let Some(observer) = &job.version.observer {
@@ -109,7 +122,14 @@ impl Engine {
             woken: Some(job.woken),
         });
 
-        let finish = run_pass(&client, &*guest, &job, inbox).await;
+        let finish = run_pass(
+            &client,
+            &*guest,
+            (beside.as_ref().unwrap_or(&client), &*active),
+            &job,
+            inbox,
+        )
+        .await;
 
         client.gate.end_span(None);
         if let Some(observer) = &job.version.observer {
@@ -163,8 +183,26 @@ impl Engine {
     }
 
     /// Checks a version against the cluster and, unless it is to stand by, runs its `startup`. The
-    /// active version is not disturbed.
+    /// active version is not disturbed. The canary has started already, and goes on as it is.
     pub async fn start(&self, version: &Version, role: Role) -> Result<Started, StartError> {
+        if let Some((
+            Loaded {
+                canary: Some(canary),
+                ..
+            },
+            Guests {
+                canary: Some(guest),
+                ..
+            },
+        )) = self.versions(version.name())
+            && version.runs_as(&canary)
+            && canary.role.is_same_term(&role)
+        {
+            return Ok(Started {
+                activation: Activation::without_startup(canary),
+                guest,
+            });
+        }
         let running = version.in_role(role);
         let guest = self.guest_for(&running, &version.guest);
         let started = lifecycle::start(&*self.0.io, self.client(&running), guest).await?;
@@ -183,6 +221,58 @@ impl Engine {
         self.switch(started, StopReason::Swap)
     }
 
+    /// Has a started version work beside the active one, on the objects that the plugin's
+    /// [`RolloutOrder`] names. Returns the canary that it replaces. Activating the same version promotes it,
+    /// and any other change of version or role ends it.
+    pub fn begin_canary(&self, Started { activation, guest }: Started) -> Option<Stopped> {
+        let mut guests = self.0.guests.lock();
+        let own = guests.get_mut(&activation.version.name)?;
+        let replaced = self.0.state.begin_canary(activation).ok()?;
+        let active = own.canary.replace(guest)?;
+        Some(self.stopped(
+            replaced?,
+            Guests {
+                active,
+                canary: None,
+            },
+            StopReason::Swap,
+        ))
+    }
+
+    /// Gives the canary's objects back to the active version.
+    pub fn end_canary(&self, name: &str) -> Option<Stopped> {
+        let mut guests = self.0.guests.lock();
+        let active = guests.get_mut(name)?.canary.take()?;
+        let ended = self.0.state.end_canary(name)?;
+        Some(self.stopped(
+            ended,
+            Guests {
+                active,
+                canary: None,
+            },
+            StopReason::Swap,
+        ))
+    }
+
+    /// Whether a version works beside the plugin's active one.
+    pub fn has_canary(&self, name: &str) -> bool {
+        self.0
+            .guests
+            .lock()
+            .get(name)
+            .is_some_and(|guests| guests.canary.is_some())
+    }
+
+    /// Says where a plugin's rollout stands, or that it has none. It may come before the load.
+    pub fn order_rollout(&self, name: &str, order: Option<RolloutOrder>) {
+        self.0.state.order_rollout(name, order);
+    }
+
+    /// None if the plugin is not loaded.
+    pub fn rollout_report(&self, name: &str) -> Option<RolloutReport> {
+        self.0.state.rollout_report(name)
+    }
+
     /// Holds back a plugin's handlers, or lets them go on. It lasts until an unload, and may come
     /// before the load. Returns whether that is a change.
     pub fn set_paused(&self, name: &str, is_paused: bool) -> bool {
@@ -191,7 +281,7 @@ impl Engine {
 
     /// Stops acting for a plugin, and keeps its caches warm. Returns the version that was acting.
     pub fn stand_by(&self, name: &str) -> Option<Stopped> {
-        let (active, guest) = self.active(name)?;
+        let (active, Guests { active: guest, .. }) = self.versions(name)?;
         let activation = Activation::without_startup(active.version.in_role(Role::Standby));
         let guest = self.guest_for(&activation.version, &guest);
         guest.started();
@@ -200,7 +290,13 @@ impl Engine {
 
     fn switch(&self, started: Started, reason: StopReason) -> Option<Stopped> {
         let mut guests = self.0.guests.lock();
-        let guest = guests.insert(started.activation.version.name.clone(), started.guest);
+        let guest = guests.insert(
+            started.activation.version.name.clone(),
+            Guests {
+                active: started.guest,
+                canary: None,
+            },
+        );
         let replaced = self.0.state.activate(started.activation)?;
         Some(self.stopped(replaced, guest?, reason))
     }
@@ -212,25 +308,42 @@ impl Engine {
         Some(self.stopped(unloaded, guests.remove(name)?, reason))
     }
 
-    fn stopped(&self, former: Loaded, guest: Arc<dyn Guest>, reason: StopReason) -> Stopped {
+    fn stopped(&self, former: Loaded, guests: Guests, reason: StopReason) -> Stopped {
         // `cleanup` gets a version of its own, so that only other calls keep the former one in use.
         let client = self.client(&former.version.in_role(former.version.role.clone()));
+        let canary = former.canary.zip(guests.canary).map(|(version, active)| {
+            let canary = Loaded {
+                version,
+                store: former.store.clone(),
+                canary: None,
+            };
+            Box::new(self.stopped(
+                canary,
+                Guests {
+                    active,
+                    canary: None,
+                },
+                reason,
+            ))
+        });
         Stopped {
             client,
-            guest,
+            canary,
+            guest: guests.active,
             store: former.store,
             released: former.version.released(),
             reason,
         }
     }
 
-    fn active(&self, name: &str) -> Option<(Loaded, Arc<dyn Guest>)> {
+    fn versions(&self, name: &str) -> Option<(Loaded, Guests)> {
         let guests = self.0.guests.lock();
         Some((self.0.state.loaded(name)?, guests.get(name)?.clone()))
     }
 
     fn caller(&self, plugin: &str) -> Option<WebhookCaller> {
-        let (Loaded { version, store }, guest) = self.active(plugin)?;
+        let (Loaded { version, store, .. }, Guests { active: guest, .. }) =
+            self.versions(plugin)?;
         Some(WebhookCaller::new(self.client(&version), guest, store))
     }
 
@@ -261,6 +374,14 @@ impl Engine {
     /// The error is why one cannot be told now, as when its resource's name has become ambiguous.
     pub fn webhooks(&self, plugin: &str) -> Option<Result<Vec<Webhook>, String>> {
         Some(configuration::webhooks(&self.caller(plugin)?))
+    }
+
+    /// The children of earlier versions that the active one neither keeps up nor deletes.
+    pub async fn abandoned_children(&self, plugin: &str) -> Result<Vec<String>, ApiError> {
+        match self.versions(plugin) {
+            Some((Loaded { version, .. }, _)) => abandoned_children(&self.client(&version)).await,
+            None => Ok(Vec::new()),
+        }
     }
 
     /// What the engine holds now. Without `details`, it lists no subscriptions and no failing

@@ -35,6 +35,7 @@ mod evaluation;
 
 mod call;
 
+mod abandoned;
 mod answer;
 mod lifecycle;
 mod pass;
@@ -73,6 +74,7 @@ pub use declare::manifest::{InvalidDeclaration, Manifest, PluginSettings};
 pub use declare::policy::Rights;
 pub use declare::quotas::Quotas;
 pub use declare::retry::Severity;
+pub use declare::rollout::Share;
 pub use declare::tenancy::{Review, Tenancy};
 pub use engine::{Effect, Engine};
 pub use lifecycle::{StartError, Started, Stopped};
@@ -91,4 +93,5 @@ pub use time::Backoff;
 pub use version::Version;
 pub use work::child::ChildSpec;
 pub use work::output::Condition;
+pub use work::rollout::{Deletions, Rollback, RolloutOrder, RolloutReport};
 pub use work::stop::StopReason;

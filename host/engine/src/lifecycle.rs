@@ -17,6 +17,7 @@ use crate::work::stop::StopReason;
 use crate::work::store::SharedStore;
 use crate::work::version::Released;
 use futures::FutureExt;
+use futures::future::{OptionFuture, join};
 use std::sync::Arc;
 
 /// A version whose `startup` has succeeded. Dropping it undoes what that stored and subscribed.
@@ -42,6 +43,8 @@ pub struct Stopped {
     pub(crate) store: SharedStore,
     pub(crate) released: Released,
     pub(crate) reason: StopReason,
+    /// The one that stops with it.
+    pub(crate) canary: Option<Box<Stopped>>,
 }
 
 pub(crate) async fn start(
@@ -115,12 +118,16 @@ pub(crate) async fn start(
 impl Stopped {
     /// Resolves when none of its calls or passes is running, so that none can write any more.
     pub fn idle(&self) -> impl Future<Output = ()> + Send + use<> {
-        self.released.clone().map(drop)
+        let of_canary = self.canary.as_ref().map(|canary| canary.released.clone());
+        join(self.released.clone(), OptionFuture::from(of_canary)).map(drop)
     }
 
     /// Runs the version's `cleanup` handlers, once each, if it may still write. Its other calls
     /// should have ended by now.
     pub async fn clean_up(self) {
+        if let Some(canary) = self.canary {
+            Box::pin(canary.clean_up()).await;
+        }
         let version = self.client.version();
         for handler in &version.handlers {
             if handler.has(Cause::Cleanup) && version.role.may_write() {

@@ -88,6 +88,7 @@ shown! {
 
     pub struct HandlerExplanation {
         pub plugin: String,
+        pub version: String,
         pub role: String,
         pub handler: String,
         pub key: String,

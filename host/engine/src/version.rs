@@ -5,7 +5,9 @@ use crate::declare::declaration::Declaration;
 use crate::declare::manifest::{InvalidDeclaration, Manifest, PluginSettings};
 use crate::ports::observer::Observer;
 use crate::ports::role::Role;
+use crate::work::deletion_guard::DeletionGuard;
 use crate::work::rate_limits::RateLimits;
+use crate::work::rollout::Deletions;
 use crate::work::version::RunningVersion;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -17,6 +19,7 @@ pub struct Version {
     pub(crate) guest: Arc<dyn Guest>,
     observer: Option<Arc<dyn Observer>>,
     rate_limits: Arc<RateLimits>,
+    guard: Arc<DeletionGuard>,
 }
 
 impl Version {
@@ -34,6 +37,7 @@ impl Version {
             guest,
             observer: None,
             rate_limits,
+            guard: Arc::default(),
         })
     }
 
@@ -46,12 +50,35 @@ impl Version {
         }
     }
 
+    /// Holds its deletions past `limit`, of which `sent` are spent. Those that follow from an edit
+    /// that `old` has not handled, or from a later one, do not count.
+    pub fn guard_deletions(&self, limit: usize, sent: usize, old: Option<&Self>) {
+        self.guard
+            .begin(limit, sent, old.map(|old| old.manifest.clone()));
+    }
+
+    /// Ends that. The objects that were held go on at the next [`Engine::order_rollout`](crate::Engine::order_rollout).
+    pub fn release_deletions(&self) {
+        self.guard.end();
+    }
+
+    /// What the guard has seen.
+    pub fn deletions(&self) -> Deletions {
+        self.guard.deletions()
+    }
+
+    /// Whether that is an activation of this version.
+    pub(crate) fn runs_as(&self, running: &RunningVersion) -> bool {
+        Arc::ptr_eq(&self.guard, &running.guard)
+    }
+
     pub(crate) fn in_role(&self, role: Role) -> Arc<RunningVersion> {
         RunningVersion::new(
             self.manifest.clone(),
             role,
             self.observer.clone(),
             self.rate_limits.clone(),
+            self.guard.clone(),
         )
     }
 }

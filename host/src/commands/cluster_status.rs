@@ -1,6 +1,6 @@
 //! `kopje status` for all the hosts of a cluster.
 
-use crate::endpoints::admin::{PluginStatus, Status};
+use crate::endpoints::admin::{PluginRollout, PluginStatus, Status};
 use crate::plugin_object::{Content, ObjectName, OwnResource};
 use crate::resources::query::Question;
 use crate::status::LoadErrorStatus;
@@ -59,6 +59,10 @@ fn merged(mut all: Status, other: Status) -> Status {
     add_new(&mut all.load_errors, other.load_errors, |a, b| {
         (&a.file, &a.error) == (&b.file, &b.error)
     });
+    all.rollouts.extend(other.rollouts);
+    all.rollouts
+        .sort_by_key(|one| (one.plugin.clone(), std::cmp::Reverse(one.status.since)));
+    all.rollouts.dedup_by(|a, b| a.plugin == b.plugin);
     add_new(&mut all.load_warnings, other.load_warnings, PartialEq::eq);
     add_new(&mut all.watches, other.watches, |a, b| {
         (&a.resource, &a.namespace, &a.state) == (&b.resource, &b.namespace, &b.state)
@@ -115,7 +119,16 @@ fn add_object(all: &mut Status, object: &Object) {
     let since = text(&ready["lastTransitionTime"])
         .parse()
         .unwrap_or_default();
-    if ready["status"] == "False" {
+    let title = name.namespace.map_or(text(&status["id"]), |namespace| {
+        format!("{namespace}/{}", name.name)
+    });
+    if let Ok(status) = serde_json::from_value(status["rollout"].clone()) {
+        all.rollouts.push(PluginRollout {
+            plugin: title.clone(),
+            status,
+        });
+    }
+    if ready["status"] == "False" && !text(&ready["reason"]).starts_with("Roll") {
         all.load_errors.push(LoadErrorStatus {
             file: name.stem(),
             at: since,
@@ -124,9 +137,7 @@ fn add_object(all: &mut Status, object: &Object) {
     }
     if status["version"].is_string() {
         let overview = PluginOverview {
-            name: name.namespace.map_or(text(&status["id"]), |namespace| {
-                format!("{namespace}/{}", name.name)
-            }),
+            name: title,
             id: text(&status["id"]),
             version: text(&status["version"]),
             role: "leader".into(),

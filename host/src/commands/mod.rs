@@ -10,6 +10,7 @@ mod push;
 mod rbac;
 mod retire;
 mod retry;
+mod rollout;
 mod run;
 mod status;
 mod why;
@@ -132,6 +133,11 @@ enum Command {
     #[command(after_help = "Example:\n  kopje retry widget/first --namespace shop")]
     Retry(retry::Options),
 
+    /// Show, promote or abort the rollout of a plugin's new version
+    #[command(
+        after_help = "Examples:\n  kopje rollout status echo\n  kopje rollout promote web-app --namespace shop\n  kopje rollout abort echo"
+    )]
+    Rollout(rollout::Options),
     /// Take a removed plugin's records, finalizers and webhooks out of the cluster
     ///
     /// Its delete handlers do not run. Remove the plugin from every host first, or it puts them
@@ -190,6 +196,7 @@ impl Command {
             Self::Status(options) => status::status(options).await?,
             Self::Why(options) => why::why(options).await?,
             Self::Retry(options) => retry::retry(options).await?,
+            Self::Rollout(options) => rollout::rollout(options).await?,
             Self::Manifests(options) => manifests::manifests(options).await?,
             Self::Retire(options) => retire::retire(options).await?,
             Self::Completions { shell } => {

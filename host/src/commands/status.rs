@@ -1,7 +1,7 @@
 //! `kopje status`.
 
 use super::cluster_status::of_cluster;
-use crate::endpoints::admin::{PluginStatus, Status};
+use crate::endpoints::admin::{PluginRollout, PluginStatus, Status};
 use crate::options::dns_label;
 use crate::tooling::admin_client::AdminOptions;
 use crate::tooling::terminal::{Output, relative, table};
@@ -44,6 +44,7 @@ fn as_text(
         version,
         directory,
         plugins,
+        rollouts,
         load_errors,
         load_warnings,
         watches,
@@ -126,6 +127,7 @@ fn as_text(
             ],
             summaries,
         ),
+        as_table(rollouts),
         table(["REFUSED FILE", "LAST TRIED", "ERROR"], errors),
         table(
             ["FILE", "WARNING"],
@@ -158,6 +160,18 @@ fn as_text(
         ),
     ]
     .concat()
+}
+
+pub(super) fn as_table(rollouts: &[PluginRollout]) -> String {
+    let rows = rollouts.iter().map(|PluginRollout { plugin, status }| {
+        [
+            plugin.clone(),
+            format!("{:?}", status.phase),
+            relative(status.since),
+            status.summary(),
+        ]
+    });
+    table(["PLUGIN", "ROLLOUT", "SINCE", "DETAIL"], rows)
 }
 
 /// JSON has the whole of it.

@@ -152,6 +152,7 @@ fn of_handler(of: &HandlerExplanation) -> String {
                 .as_ref()
                 .map_or("yes".into(), |filter| format!("no, because of {filter}"))
         ),
+        format!("  version:   {}", of.version),
         format!("  last ran:  {last}"),
         format!(
             "  next:      {}{}",

@@ -2,10 +2,14 @@
 //! its subject.
 
 use super::view::HostView;
+use crate::rollout_record::Phase;
+use crate::status::{ShownRollout, StatusFields};
+use crate::telemetry::recorder::Recorder;
 use kopje_engine::status::Overview;
 use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 const WATCH_STATES: [&str; 6] = [
     "syncing",
@@ -231,6 +235,7 @@ impl Page {
                 *count as f64,
             );
         }
+        self.add_rollouts(&status);
         for active in status.active.values() {
             let candidate = &active.candidate;
             let labels = [("plugin", candidate.version.title())];
@@ -251,6 +256,68 @@ impl Page {
                 .iter()
                 .flat_map(|recorder| recorder.families())
                 .for_each(|family| self.join(family));
+        }
+    }
+
+    fn add_rollouts(&mut self, host: &StatusFields) {
+        for (
+            stem,
+            ShownRollout {
+                title,
+                status,
+                recorder,
+                ..
+            },
+        ) in &host.rollouts
+        {
+            let plugin = ("plugin", &**title);
+            let labels = [
+                plugin,
+                ("version", &status.new_version),
+                ("phase", &format!("{:?}", status.phase)),
+            ];
+            self.add(
+                "kopje_rollout_phase",
+                "The phase of a plugin's latest rollout.",
+                &labels,
+                1.0,
+            );
+            let step = status
+                .step
+                .filter(|_| status.phase != Phase::Aborted)
+                .unwrap_or(0);
+            self.add(
+                "kopje_rollout_step",
+                "The step of a rollout, or 0 outside any.",
+                &[plugin],
+                step as f64,
+            );
+            for reason in ["Failures", "Trap", "Loop", "Requested"] {
+                let count = host
+                    .rollbacks
+                    .get(&(stem.clone(), reason.into()))
+                    .copied()
+                    .unwrap_or(0);
+                self.add(
+                    "kopje_rollbacks_total",
+                    "Rollouts that this replica has aborted.",
+                    &[plugin, ("reason", reason)],
+                    count as f64,
+                );
+            }
+            let is_active = |recorder: &&Arc<Recorder>| {
+                let mut of_active = host
+                    .active
+                    .values()
+                    .filter_map(|active| active.candidate.recorder.as_ref());
+                of_active.any(|other| Arc::ptr_eq(other, recorder))
+            };
+            for recorder in recorder.iter().filter(|recorder| !is_active(recorder)) {
+                recorder
+                    .calls_of_version()
+                    .into_iter()
+                    .for_each(|family| self.join(family));
+            }
         }
     }
 

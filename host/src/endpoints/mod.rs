@@ -1,4 +1,4 @@
-//! The host's HTTP endpoints for health, metrics and `kopje status`. All of them only read.
+//! The host's HTTP endpoints for health, metrics and `kopje status`.
 
 pub(crate) mod socket;
 pub(crate) mod view;
@@ -8,9 +8,10 @@ mod health;
 mod metrics;
 
 use crate::address::Address;
-use crate::http_server::{Request, Response, read_only, reply, text};
+use crate::http_server::{Request, Response, endpoint, read_only, reply, text};
 use crate::options::RunOptions;
 use crate::state_dir::StateDir;
+use admin::Reach;
 use anyhow::Result;
 use http::StatusCode;
 use socket::Socket;
@@ -50,9 +51,8 @@ pub(crate) async fn start(
             std::future::ready(metrics_page(&host, &request))
         }));
     }
-    let answer = |host: Arc<HostView>, is_loopback| {
-        move |request| std::future::ready(admin::answer(&host, &request, is_loopback))
-    };
+    let answer =
+        |host: Arc<HostView>, reach| move |request| admin::answer(host.clone(), request, reach);
     if let Some(listener) = Address::bind(
         options.admin_bind_address.as_ref(),
         "admin-bind-address",
@@ -61,10 +61,15 @@ pub(crate) async fn start(
     .await?
     {
         let is_loopback = listener.local_addr()?.ip().is_loopback();
-        parts.spawn(read_only(listener, answer(host.clone(), is_loopback)));
+        let reach = if is_loopback {
+            Reach::Loopback
+        } else {
+            Reach::Network
+        };
+        parts.spawn(endpoint(listener, answer(host.clone(), reach)));
     }
     match Socket::bind(&state.admin()) {
-        Ok(socket) => drop(parts.spawn(read_only(socket, answer(host.clone(), false)))),
+        Ok(socket) => drop(parts.spawn(endpoint(socket, answer(host.clone(), Reach::Socket)))),
         Err(error) => {
             let dir = state.admin();
             tracing::warn!(

@@ -13,6 +13,8 @@ pub(crate) struct Bundle {
     pub(crate) provenance: Provenance,
     /// Tells this code and these settings from all others.
     pub(crate) build: String,
+    /// The digest of the code alone.
+    pub(crate) code: [u8; 32],
     /// Why its tag could not be pulled now, if this is what was pulled before.
     pub(crate) outage: Option<LoadFailure>,
 }
@@ -42,6 +44,7 @@ impl Bundle {
             yaml,
             provenance,
             build,
+            code: code.into(),
             outage: None,
         }
     }

@@ -8,6 +8,7 @@ use super::error::{LoadFailure, LoadFailureKind};
 use super::last_good::LastGood;
 use super::settings::resolve::Resolved;
 use super::settings::restrictions::restrictions_of;
+use super::settings::rollout::Strategy;
 use crate::logging;
 use crate::plugin_object::{file_name, is_tenants_id};
 use crate::telemetry::recorder::Recorder;
@@ -31,7 +32,9 @@ pub(crate) struct Candidate {
     pub(crate) pull_secrets: Vec<String>,
     /// What its YAML said when it was loaded.
     pub(crate) is_paused: bool,
+    pub(crate) strategy: Arc<Strategy>,
     pub(crate) build: String,
+    pub(crate) code: [u8; 32],
     /// Empty if it has none.
     pub(crate) yaml: Arc<str>,
     /// Of the values that its settings refer to. It stays in memory, since it could be guessed
@@ -58,6 +61,7 @@ impl Candidate {
             revisions,
             pull_secrets,
             is_paused,
+            strategy,
         } = settings;
         if kopje_sandbox::is_kopf_operator(&bundle.wasm) {
             for_sandbox.limits = limits_for_kopf;
@@ -127,7 +131,10 @@ impl Candidate {
                        --webhook-port, and --webhook-service or --webhook-url";
             return Err(LoadFailure::new(LoadFailureKind::Permanent, why));
         }
-        let recorder = context.telemetry.recorder(&version, &declaration.metrics);
+        let recorder =
+            context
+                .telemetry
+                .recorder(&version, &declaration.metrics, !strategy.steps.is_empty());
         if let Some(recorder) = &recorder {
             version = version.observed_by(recorder.clone());
         }
@@ -139,11 +146,25 @@ impl Candidate {
             secrets,
             pull_secrets,
             is_paused,
+            strategy: Arc::new(strategy),
+            code: bundle.code,
             build: bundle.build.clone(),
             yaml: bundle.yaml.as_deref().unwrap_or_default().into(),
             values,
             releases_on_unload,
         })
+    }
+
+    /// Whether it is what these files come to now.
+    pub(crate) async fn is_current(
+        &self,
+        context: &LoadContext,
+        build: &str,
+        settings: &Resolved,
+    ) -> Result<bool, LoadFailure> {
+        Ok(self.build == build
+            && self.values == settings.values()
+            && current_tenancy(context, &self.version).await?.as_ref() == self.version.tenancy())
     }
 
     pub(crate) fn has_settings(&self, yaml: &str) -> bool {

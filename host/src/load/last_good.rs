@@ -33,6 +33,11 @@ impl LastGood {
         Self(dir)
     }
 
+    /// Where the version before the last good one is kept, for a rollback.
+    pub(crate) fn previous(&self) -> Self {
+        Self(self.0.join("previous"))
+    }
+
     fn path(&self, stem: &str) -> PathBuf {
         // No plugin's file is hidden, and no object's name has an underscore.
         let name = if is_object(stem) {

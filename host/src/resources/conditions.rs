@@ -1,6 +1,7 @@
 //! What has become of a `Plugin` object, as the conditions that `kubectl wait`, Flux and Argo CD read.
 
 use crate::load::error::{LoadFailure, LoadFailureKind};
+use crate::rollout_record::{Phase, RolloutStatus};
 use crate::status::ActivePlugin;
 use jiff::Timestamp;
 use kopje_engine::status::PluginOverview;
@@ -115,6 +116,31 @@ impl Verdict {
             return Self::ready("Paused", format!("Version {} is paused", overview.version));
         }
         Self::ready("Running", message)
+    }
+
+    /// A spec that has loaded is not ready before it has all objects.
+    pub(super) fn with_rollout(self, rollout: Option<&RolloutStatus>) -> Self {
+        let Some(rollout) = rollout.filter(|_| self.is_ready) else {
+            return self;
+        };
+        let reason = match rollout.phase {
+            Phase::Complete => return self,
+            Phase::Progressing => "RollingOut",
+            Phase::Held => "RolloutHeld",
+            Phase::Aborted => "RolledBack",
+        };
+        let message = match rollout.step.filter(|_| rollout.phase == Phase::Progressing) {
+            // Without the counts, which are written less often.
+            Some(step) => format!(
+                "Version {} is at step {step} of {}",
+                rollout.new_version, rollout.steps
+            ),
+            None => rollout.summary().replacen('v', "V", 1),
+        };
+        Self {
+            is_progressing: rollout.phase != Phase::Aborted,
+            ..Self::waiting(reason, message)
+        }
     }
 
     /// A condition keeps the time that it has in `before`, unless its status has changed.

@@ -3,6 +3,7 @@
 use super::query::{Answers, Question};
 use crate::load::settings::shape::Settings;
 use crate::plugin_object::{GROUP, OwnResource, VERSION};
+use crate::rollout_record::RolloutStatus;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
@@ -132,6 +133,7 @@ fn status() -> Value {
             "version": field("string", "The version that runs."),
             "digest": field("string", "The digest of the artifact that runs."),
             "leader": field("string", "The replica that runs it."),
+            "rollout": schema_of::<RolloutStatus>(),
             "replicas": field("integer", "How many replicas have it loaded."),
             "objects": field("integer", "How many objects it follows."),
             "failingObjects": field("integer", "How many of those have a handler or a write that fails."),

@@ -7,6 +7,7 @@ use super::conditions::Verdict;
 use crate::endpoints::view::HostView;
 use crate::plugin_object::{Content, ObjectName, OwnResource};
 use crate::reflector::Store;
+use crate::rollout_record::{REQUEST_ANNOTATION, RolloutRequest};
 use crate::status::{ActivePlugin, StatusFields};
 use futures::{StreamExt, stream};
 use kopje_engine::status::PluginOverview;
@@ -31,6 +32,8 @@ struct Memory {
     written: Option<Instant>,
     /// Since when it has been in a state that should pass.
     passing: Option<Instant>,
+    /// What its annotation last asked of its rollout.
+    request: Option<RolloutRequest>,
 }
 
 struct Writer {
@@ -78,7 +81,21 @@ impl Writer {
             overviews.iter().map(|one| (&*one.id, one)).collect();
         let mut writes = Vec::new();
         {
-            let status = host.status.lock();
+            let mut status = host.status.lock();
+            for object in objects {
+                let text = object.annotation(REQUEST_ANNOTATION);
+                let asked: Option<RolloutRequest> = text
+                    .as_str()
+                    .and_then(|text| serde_json::from_str(text).ok());
+                let memory = before.entry(object.uid().into()).or_default();
+                if let Some(asked) =
+                    asked.filter(|asked| memory.request.replace(*asked) != Some(*asked))
+                {
+                    status
+                        .rollout_requests
+                        .insert(ObjectName::of(object).stem(), asked);
+                }
+            }
             let running = status
                 .active
                 .iter()
@@ -144,6 +161,8 @@ impl Writer {
             running,
             &yaml,
         );
+        let rollout = status.rollouts.get(&name.stem()).map(|shown| &shown.status);
+        let verdict = verdict.with_rollout(rollout);
         if verdict.is_passing() {
             let since = *memory.passing.insert(passing.unwrap_or_else(Instant::now));
             // A restart or a failover is no news, unless it takes long.
@@ -161,11 +180,15 @@ impl Writer {
             "conditions": verdict.conditions(generation, &before["conditions"]),
             "id": id,
         });
+        if let Some(rollout) = rollout {
+            wanted["rollout"] = json!(rollout);
+        }
         if let Some((active, overview)) = leading {
             self.add_figures(&mut wanted, active, overview);
         }
         let is_news = |key: &str| wanted[key] != before[key];
-        let may_count = memory.written.is_none_or(|at| at.elapsed() >= ROUTINE);
+        let may_count = memory.written.is_none_or(|at| at.elapsed() >= ROUTINE)
+            || wanted["rollout"]["since"] != before["rollout"]["since"];
         if wanted == before
             || !(may_count
                 || ["conditions", "version", "digest", "leader"]

@@ -45,6 +45,11 @@ pub(crate) async fn follow_directory(
     let present: BTreeSet<String> = first.keys().cloned().collect();
     let lacks_objects = services.status.lock().lacks_objects;
     let is_present = move |stem: &str| present.contains(stem) || (lacks_objects && is_object(stem));
+    services
+        .last_good
+        .previous()
+        .prune(is_present.clone())
+        .await;
     let mut before_restart = services.last_good.prune(is_present).await;
     let mut restricted = restrictions_by_file(services).await;
     restricted.retain(|stem, _| first.contains_key(stem));

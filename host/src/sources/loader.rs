@@ -162,10 +162,19 @@ impl FileLoader {
         services.status.lock().untried.remove(&self.file.stem);
         self.note_attempt(files, None);
         drop(loading);
+        let is_outdated = async {
+            let Some(rollout) = &self.file.rollout else {
+                return outdated(services, name, &self.file.stem, bundle).await;
+            };
+            tokio::select! {
+                () = rollout.ended() => {}
+                () = attempt.secrets_changed(&services.context, &self.file.stem) => {}
+            }
+        };
         tokio::select! {
             () = self.file.changed(files) => Reload::ChangedFiles,
             () = tenancy_changed(&self.file.supervisor, name, &self.file.stem) => Reload::SameFiles,
-            () = outdated(services, name, &self.file.stem, bundle) => Reload::SameFiles,
+            () = is_outdated => Reload::SameFiles,
             () = attempt.source_updated(&services.context) => Reload::SameFiles,
         }
     }

@@ -2,9 +2,13 @@
 //! that those name.
 //!
 //! `directory` has the `scanner` list the files, and starts a `loader` for each NAME.wasm,
-//! NAME.yaml or object. A loader fetches the plugin from its `source`, and hands it to the supervisor.
+//! NAME.yaml or object. A loader fetches the plugin from its `source`, and hands it to the supervisor,
+//! at once or through a `rollout`.
 
 mod listing;
+
+mod events;
+
 mod refusal;
 mod registry;
 mod throttle;
@@ -18,6 +22,8 @@ pub(crate) mod offline;
 mod waiting;
 
 mod running;
+
+mod rollout;
 
 mod plugin_file;
 

@@ -1,6 +1,8 @@
 //! One attempt to load a plugin's files, and what is remembered of the attempts before.
 
+use super::events::Subject;
 use super::listing::{Files, Listing};
+use super::rollout::Rollout;
 use super::running::{running_from, save_last_good_if_started};
 use super::source::Source;
 use super::waiting::{build_changed, files_changed, secrets_changed};
@@ -69,6 +71,7 @@ pub(super) struct PluginFile {
     restricted: Option<String>,
     /// A pull that has not loaded yet, so that trying again downloads nothing.
     pulled: Option<Bundle>,
+    pub(super) rollout: Option<Rollout>,
 }
 
 impl PluginFile {
@@ -91,6 +94,7 @@ impl PluginFile {
             last_loaded,
             restricted,
             pulled: None,
+            rollout: None,
         }
     }
 
@@ -107,14 +111,23 @@ impl PluginFile {
 
     /// Unloads its plugin, and forgets all that is known of it.
     pub(super) async fn unload(&mut self) {
+        Rollout::cancel(&mut self.rollout).await;
         let services = self.supervisor.services();
         services.last_good.forget(&self.stem).await;
+        services.last_good.previous().forget(&self.stem).await;
         self.pulled = None;
         self.restricted = None;
         services.status.lock().errors.remove(&self.stem);
         services.status.lock().warnings.remove(&self.stem);
         services.status.lock().attempts.remove(&self.stem);
         services.status.lock().paused.remove(&self.stem);
+        services.status.lock().rollouts.remove(&self.stem);
+        services.status.lock().rollout_requests.remove(&self.stem);
+        services
+            .status
+            .lock()
+            .rollbacks
+            .retain(|(stem, _), _| *stem != self.stem);
         if let Some(last) = self.last_loaded.take() {
             self.supervisor.remove(&last.name, &self.stem).await;
         }
@@ -163,7 +176,8 @@ impl PluginFile {
         if let Some(outage) = bundle.outage {
             return Err(outage);
         }
-        self.pulled = None;
+        // Until its rollout ends, the last good version cannot stand in for it.
+        self.pulled.take_if(|_| self.rollout.is_none());
         Ok((name, bundle))
     }
 
@@ -234,23 +248,28 @@ impl PluginFile {
         settings: Resolved,
         is_remote: bool,
     ) -> Result<String, LoadFailure> {
-        let services = self.supervisor.services();
+        let supervisor = self.supervisor.clone();
+        let services = supervisor.services();
+        let context = &services.context;
+        self.rollout.take_if(|rollout| rollout.has_ended());
         let running = self.running();
+        let mut current = None;
         if let Some(running) = &running {
             let name = running.version.name();
-            if running.build == bundle.build
-                && running.values == settings.values()
-                && current_tenancy(&services.context, &running.version)
-                    .await?
-                    .as_ref()
+            if let Some(rollout) = &self.rollout
+                && rollout.is_for(services, bundle, &settings).await?
+                && current_tenancy(context, &running.version).await?.as_ref()
                     == running.version.tenancy()
             {
+                return Ok(name.into());
+            }
+            current = running
+                .is_current(context, &bundle.build, &settings)
+                .await?
+                .then(|| running.clone());
+            if current.is_some() && self.rollout.is_none() {
                 // It may have a new signature, which a restart with another key will need.
-                if bundle
-                    .verify(&services.context.keys, &self.stem)
-                    .await
-                    .is_ok()
-                {
+                if bundle.verify(&context.keys, &self.stem).await.is_ok() {
                     save_last_good_if_started(services, name, &self.stem, bundle).await;
                 }
                 return Ok(name.into());
@@ -264,31 +283,66 @@ impl PluginFile {
                 return Ok(name.into());
             }
         }
-
-        let found = Found {
-            bundle: bundle.clone(),
-            settings,
-            is_swap: running.is_some(),
+        let candidate = if let Some(current) = current {
+            current
+        } else {
+            let found = Found {
+                bundle: bundle.clone(),
+                settings,
+                is_swap: running.is_some(),
+            };
+            let superseded = build_changed(
+                context,
+                self.listing.clone(),
+                &self.stem,
+                files,
+                &bundle.build,
+            );
+            supervisor.check(&self.stem, found, superseded).await?
         };
-        let superseded = build_changed(
-            &services.context,
-            self.listing.clone(),
-            &self.stem,
-            files,
-            &bundle.build,
-        );
-        let name = self.supervisor.apply(&self.stem, found, superseded).await?;
+        let name = candidate.version.name().to_owned();
+        let is_plain = self.rollout.is_none()
+            && running
+                .iter()
+                .chain([&candidate])
+                .all(|one| one.strategy.is_plain_swap());
+        let result = if is_plain {
+            services.status.lock().rollouts.remove(&self.stem);
+            supervisor.run(&self.stem, candidate).await
+        } else {
+            let about = (&*self.stem, Subject::of(services, &self.stem, files));
+            Rollout::replace(
+                &mut self.rollout,
+                &supervisor,
+                about,
+                candidate,
+                bundle.clone(),
+            )
+            .await
+        };
+        if let Err(failure) = result {
+            // A rollout may have brought the old version back first.
+            if let Some((old, _)) = running_from(services, &name, &self.stem) {
+                let yaml = Some(old.yaml.to_string()).filter(|yaml| !yaml.is_empty());
+                self.last_loaded.get_or_insert(LastLoaded {
+                    name,
+                    yaml,
+                    is_remote,
+                });
+            }
+            return Err(failure);
+        }
         self.restricted = None;
         let before = self.last_loaded.replace(LastLoaded {
             name: name.clone(),
             yaml: bundle.yaml.clone(),
             is_remote,
         });
-        save_last_good_if_started(services, &name, &self.stem, bundle).await;
-        if let Some(before) = before
-            && before.name != name
-        {
-            self.supervisor.remove(&before.name, &self.stem).await;
+        if self.rollout.is_none() {
+            save_last_good_if_started(services, &name, &self.stem, bundle).await;
+        }
+        if let Some(before) = before.filter(|before| before.name != name) {
+            supervisor.remove(&before.name, &self.stem).await;
         }
         Ok(name)
     }

@@ -44,6 +44,7 @@ pub(super) fn deactivate(services: &Services, mut entry: LockedName, reason: Sto
         services.status.set_unloaded(name);
     }
     let stopped = services.engine.deactivate(name, reason);
+    services.engine.order_rollout(name, None);
     _ = deactivate.send(StoppedVersion {
         stopped,
         cause: DrainCause::Removed(entry, reason),
@@ -104,7 +105,7 @@ pub(super) async fn wait_for_all(draining: &TaskTracker) {
     draining.wait().await;
 }
 
-async fn clean_up(stopped: Option<Stopped>) {
+pub(super) async fn clean_up(stopped: Option<Stopped>) {
     if let Some(stopped) = stopped {
         stopped.idle().await;
         stopped.clean_up().await;

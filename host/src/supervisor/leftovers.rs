@@ -8,6 +8,7 @@ use crate::orphans;
 use crate::orphans::Orphans;
 use crate::plugin_object::is_object;
 use crate::webhooks::registered::{Leftovers, Unlisted};
+use kopje_engine::{FootprintEdit, Role};
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
@@ -41,6 +42,7 @@ pub(super) async fn report_or_remove_leftovers(
     let account = candidate.version.account().filter(|_| is_object(stem));
     let role = services.role(term);
     note_restrictions(services, name, "", None, role.clone()).await;
+    forget_rollout(services, name, role.clone()).await;
     let left = role
         .guard(orphans::settle(
             &services.io,
@@ -56,6 +58,20 @@ pub(super) async fn report_or_remove_leftovers(
             .await;
     }
     true
+}
+
+/// If the plugin comes back, that is a first load.
+async fn forget_rollout(services: &Services, name: &str, role: Role) {
+    let (footprints, scope) = (&services.io.footprints, &services.context.scope);
+    if footprints
+        .read(name)
+        .await
+        .is_ok_and(|footprint| footprint.rollouts.contains_key(scope))
+    {
+        _ = footprints
+            .edit(name, &FootprintEdit::Rollout(scope.clone(), None), role)
+            .await;
+    }
 }
 
 /// Without conversion the API server would serve each object as any version, and prune what does

@@ -1,10 +1,10 @@
 //! The life of one version of a plugin, as a state machine.
 //!
 //! ```text
-//! Found -> Checked -> Starting -> Standby -> StartingAsLeader -> Leading -> Draining -> Ended
+//! Checked -> Starting -> Standby -> StartingAsLeader -> Leading -> Draining -> Ended
 //! ```
 //!
-//! - A failure in the first three states leads to `Refused`, and what was running goes on.
+//! - A failure in the first two states leads to `Refused`, and what was running goes on.
 //! - With no election, or in a swap on the leader, `Starting` leads straight to `Leading`.
 //! - A failure in `StartingAsLeader` leads back to `Standby`, as `Draining` does at the end of a
 //!   term.
@@ -15,7 +15,7 @@
 use super::drain::{end_term, finish_drain, wait_for_all};
 use super::names::{DrainCause, LockedName, NameEntry, StoppedVersion};
 use super::services::Services;
-use super::start::{Found, begin_term, check, check_name_available, start_and_switch};
+use super::start::{begin_term, check_name_available, start_and_switch};
 use crate::election::term::Term;
 use crate::load::candidate::Candidate;
 use crate::load::error::LoadFailure;
@@ -33,8 +33,6 @@ const LEADER_RETRY: Backoff = Backoff {
 };
 
 pub(super) enum State {
-    /// Its bytes and settings have been read.
-    Found(Box<Found>),
     /// It is compiled, has registered its handlers, and waits for its name.
     Checked(Candidate),
     /// It has its name, and runs `startup` unless it is to stand by.
@@ -65,9 +63,6 @@ impl State {
     /// Waits for what ends this state, and returns the next. `stem` names the version's file.
     pub(super) async fn next(self, services: &Services, stem: &str) -> Self {
         match self {
-            Self::Found(found) => check(services, stem, *found)
-                .await
-                .map_or_else(Self::Refused, Self::Checked),
             Self::Checked(candidate) => {
                 let entry = services.names.lock(candidate.version.name()).await;
                 match check_name_available(services, &entry, stem, &candidate).await {
@@ -106,7 +101,7 @@ impl State {
 }
 
 impl Active {
-    pub(super) fn name(&self) -> &str {
+    fn name(&self) -> &str {
         self.candidate.version.name()
     }
 

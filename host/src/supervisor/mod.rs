@@ -13,13 +13,14 @@ pub(crate) mod start;
 
 mod lifecycle;
 
+use crate::load::candidate::Candidate;
 use crate::load::error::LoadFailure;
-use drain::deactivate;
+use drain::{clean_up, deactivate};
 use futures::future::join_all;
-use kopje_engine::StopReason;
+use kopje_engine::{RolloutOrder, StopReason};
 use lifecycle::State;
 use services::Services;
-use start::Found;
+use start::{Found, check, start};
 use std::sync::Arc;
 use tokio_util::task::TaskTracker;
 
@@ -41,40 +42,64 @@ impl PluginSupervisor {
         &self.services
     }
 
-    /// Checks and starts a version, switches to it, and returns the plugin's name. Any failure
-    /// leaves what runs as it was. `superseded` cuts the check short, so that a slow
-    /// compilation cannot hold up its fix.
-    pub(crate) async fn apply(
+    /// Compiles and checks a version. `superseded` cuts that short, so that a slow compilation
+    /// cannot hold up its fix.
+    pub(crate) async fn check(
         &self,
         stem: &str,
         found: Found,
         superseded: impl Future<Output = ()>,
-    ) -> Result<String, LoadFailure> {
-        let checked = tokio::select! {
-            state = State::Found(Box::new(found)).next(&self.services, stem) => state,
-            () = superseded => State::Refused(LoadFailure::superseded()),
-        };
-        self.run(stem, checked).await
+    ) -> Result<Candidate, LoadFailure> {
+        tokio::select! {
+            checked = check(&self.services, stem, found) => checked,
+            () = superseded => Err(LoadFailure::superseded()),
+        }
+    }
+
+    /// Starts a version beside the active one, unless this replica stands by. The plugin's objects
+    /// then wait for the next [`RolloutOrder`].
+    pub(crate) async fn begin_canary(&self, candidate: &Candidate) -> Result<(), LoadFailure> {
+        let Services { engine, names, .. } = &*self.services;
+        let name = candidate.version.name();
+        let entry = names.lock(name).await;
+        let role = self.services.role(entry.term.as_ref());
+        if role.may_write() {
+            let started = start(&self.services, candidate, role).await?;
+            engine.order_rollout(name, Some(RolloutOrder::wait()));
+            self.tasks.spawn(
+                entry
+                    .draining
+                    .track_future(clean_up(engine.begin_canary(started))),
+            );
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn end_canary(&self, name: &str) {
+        let entry = self.services.names.lock(name).await;
+        let stopped = self.services.engine.end_canary(name);
+        self.tasks
+            .spawn(entry.draining.track_future(clean_up(stopped)));
     }
 
     /// Runs the version of this file that last started, if there is one.
     pub(crate) async fn apply_last_good(&self, stem: &str) {
         if let Some(candidate) = self.services.last_good_version(stem).await {
-            _ = self.run(stem, State::Checked(candidate)).await;
+            _ = self.run(stem, candidate).await;
         }
     }
 
-    /// Takes a version as far as being active, and leaves the rest of its life to a task.
-    async fn run(&self, stem: &str, mut state: State) -> Result<String, LoadFailure> {
-        let name = loop {
+    /// Takes a version as far as being active, and leaves the rest of its life to a task. Any
+    /// failure leaves what runs as it was.
+    pub(crate) async fn run(&self, stem: &str, candidate: Candidate) -> Result<(), LoadFailure> {
+        let mut state = State::Checked(candidate);
+        loop {
             match state {
                 State::Refused(failure) => return Err(failure),
-                State::Standby(ref active) | State::Leading(ref active, _) => {
-                    break active.name().to_owned();
-                }
+                State::Standby(_) | State::Leading(..) => break,
                 _ => state = state.next(&self.services, stem).await,
             }
-        };
+        }
         let services = self.services.clone();
         let stem = stem.to_owned();
         self.tasks.spawn(async move {
@@ -82,7 +107,7 @@ impl PluginSupervisor {
                 state = state.next(&services, &stem).await;
             }
         });
-        Ok(name)
+        Ok(())
     }
 
     /// Keeps a name for the file that ran it before a restart, since another may declare it too.

@@ -145,7 +145,7 @@ pub(super) async fn start_and_switch(
     Ok(deactivated)
 }
 
-async fn start(
+pub(super) async fn start(
     services: &Services,
     candidate: &Candidate,
     role: Role,

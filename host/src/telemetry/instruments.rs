@@ -24,6 +24,15 @@ pub(super) struct Instruments {
     own: Mutex<Vec<Weak<OwnMetric>>>,
 }
 
+pub(super) fn calls(plugin: &str, version: Option<&str>) -> IntCounterVec {
+    let mut options = Opts::new("kopje_calls_total", "Calls of handlers, by how they ended.")
+        .const_label("plugin", plugin);
+    if let Some(version) = version {
+        options = options.const_label("version", version);
+    }
+    IntCounterVec::new(options, &["handler", "cause", "result"]).expect(FIXED)
+}
+
 impl Instruments {
     pub(super) fn new(plugin: &str, id: &str) -> Self {
         let of_plugin =
@@ -34,7 +43,6 @@ impl Instruments {
             Histogram::with_opts(timing(Opts::new(name, help).const_label("name", plugin)))
                 .expect(FIXED)
         };
-        let calls = of_plugin("kopje_calls_total", "Calls of handlers, by how they ended.");
         let call_time = timing(of_plugin(
             "kopje_call_duration_seconds",
             "How long calls took, with their requests.",
@@ -46,7 +54,7 @@ impl Instruments {
         Self {
             plugin: plugin.into(),
             id: id.into(),
-            calls: IntCounterVec::new(calls, &["handler", "cause", "result"]).expect(FIXED),
+            calls: calls(plugin, None),
             call_time: HistogramVec::new(call_time, &["handler"]).expect(FIXED),
             traps: IntCounter::with_opts(of_plugin(
                 "kopje_traps_total",

@@ -33,10 +33,12 @@ impl Telemetry {
         })
     }
 
+    /// The calls of a version that `may_share` its plugin with another are counted under its label.
     pub(crate) fn recorder(
         &self,
         version: &Version,
         metrics: &[MetricSpec],
+        may_share: bool,
     ) -> Option<Arc<Recorder>> {
         let plugin = version.title();
         let instruments = self.instruments.as_ref().map(|all| {
@@ -59,6 +61,7 @@ impl Telemetry {
             .map(|tracing| tracing.of(plugin, version.label()));
         (instruments.is_some() || tracing.is_some()).then(|| {
             Arc::new(Recorder {
+                own_calls: may_share.then(|| instruments::calls(plugin, Some(version.label()))),
                 instruments,
                 own,
                 tracing,

@@ -6,6 +6,8 @@ use super::traces::Tracing;
 use anyhow::Result;
 use jiff::Timestamp;
 use kopje_engine::{ApiError, Observer, Span, TraceOrigin};
+use prometheus::IntCounterVec;
+use prometheus::core::Collector;
 use prometheus::proto::MetricFamily;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +15,8 @@ use std::time::Duration;
 /// Records the work of one version.
 pub(crate) struct Recorder {
     pub(super) instruments: Option<Arc<Instruments>>,
+    /// In place of the count that all versions share.
+    pub(super) own_calls: Option<IntCounterVec>,
     pub(super) own: Vec<Arc<OwnMetric>>,
     pub(super) tracing: Option<Tracing>,
 }
@@ -23,8 +27,14 @@ impl Recorder {
         self.instruments
             .iter()
             .flat_map(|instruments| instruments.families())
+            .chain(self.calls_of_version())
             .chain(own)
             .collect()
+    }
+
+    /// What no other version of the plugin shows.
+    pub(crate) fn calls_of_version(&self) -> Vec<MetricFamily> {
+        self.own_calls.iter().flat_map(Collector::collect).collect()
     }
 }
 
@@ -50,8 +60,9 @@ impl Observer for Recorder {
         duration: Duration,
     ) {
         if let Some(instruments) = &self.instruments {
-            instruments
-                .calls
+            self.own_calls
+                .as_ref()
+                .unwrap_or(&instruments.calls)
                 .with_label_values(&[handler, cause, result])
                 .inc();
             instruments

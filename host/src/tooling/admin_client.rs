@@ -5,6 +5,7 @@ use crate::options::ClusterOptions;
 use crate::state_dir::StateDir;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
+use http::Method;
 use http_body_util::{BodyExt, Empty};
 use hyper_util::rt::TokioIo;
 use kopje_cluster::Client;
@@ -62,16 +63,25 @@ impl AdminOptions {
     }
 
     pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.send(Method::GET, path).await
+    }
+
+    pub(crate) async fn send<T: DeserializeOwned>(&self, method: Method, path: &str) -> Result<T> {
         let address = self.admin.clone().map_or_else(|| self.find_socket(), Ok)?;
         let answer = async {
             match address.rsplit_once(':').unwrap_or(("", &address)) {
                 _ if address.contains('/') => {
-                    exchange(UnixStream::connect(&address).await?, path).await
+                    exchange(UnixStream::connect(&address).await?, method, path).await
                 }
                 ("", port) => {
-                    exchange(TcpStream::connect(format!("127.0.0.1:{port}")).await?, path).await
+                    exchange(
+                        TcpStream::connect(format!("127.0.0.1:{port}")).await?,
+                        method,
+                        path,
+                    )
+                    .await
                 }
-                _ => exchange(TcpStream::connect(&address).await?, path).await,
+                _ => exchange(TcpStream::connect(&address).await?, method, path).await,
             }
         };
         let answer = tokio::time::timeout(DEADLINE, answer)
@@ -114,6 +124,7 @@ impl AdminOptions {
 
 async fn exchange(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    method: Method,
     path: &str,
 ) -> Result<(http::StatusCode, Bytes)> {
     let (mut sender, connection) =
@@ -121,7 +132,9 @@ async fn exchange(
     tokio::spawn(connection);
     let response = sender
         .send_request(
-            http::Request::get(path)
+            http::Request::builder()
+                .method(method)
+                .uri(path)
                 .header("host", "localhost")
                 .body(Empty::<Bytes>::new())?,
         )

@@ -14,3 +14,4 @@ pub(crate) mod verdict;
 pub(crate) mod installation;
 pub(crate) mod local;
 pub(crate) mod log_format;
+pub(crate) mod rollout_target;

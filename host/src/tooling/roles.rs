@@ -184,7 +184,7 @@ impl Deployment {
             &Grant::new("", "configmaps", &["get", "patch", "delete"], state),
             Some(&format!("{FOOTPRINT_PREFIX}{}", version.name())),
         );
-        if version.is_durable() || plugin.is_restricted() {
+        if version.is_durable() || plugin.is_restricted() || !plugin.strategy.is_plain_swap() {
             host.add(
                 &Grant::new("", "configmaps", &["create", "list"], state),
                 None,

@@ -3,7 +3,13 @@
 use kopje_sdk::{Context, Result, json};
 use serde::Deserialize;
 
-const VERSION: &str = if cfg!(feature = "v2") { "2" } else { "1" };
+const VERSION: &str = if cfg!(feature = "broken") {
+    "broken"
+} else if cfg!(feature = "v2") {
+    "2"
+} else {
+    "1"
+};
 
 #[derive(Deserialize)]
 struct Widget {
@@ -26,5 +32,10 @@ kopje_sdk::plugin!(|on| {
 fn echo(widget: &Widget, cx: &Context) -> Result<()> {
     cx.patch()
         .status(json!({"echo": widget.spec.n, "version": VERSION}));
+    if cfg!(feature = "broken") {
+        return Err(kopje_sdk::Error::temporary(
+            "this build is broken on purpose",
+        ));
+    }
     Ok(())
 }

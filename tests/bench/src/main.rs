@@ -12,6 +12,7 @@ mod matching;
 mod objects;
 mod report;
 mod resources;
+mod rollout;
 mod scale;
 mod swap;
 
@@ -31,6 +32,7 @@ enum Section {
     Echo,
     Kopf,
     Swap,
+    Rollout,
     Density,
     Resources,
     Daemons,
@@ -93,6 +95,7 @@ fn main() -> Result<()> {
                 Section::Echo => echo::measure(&bench, &mut report),
                 Section::Kopf => kopf::measure(&bench, &mut report),
                 Section::Swap => swap::measure(&bench, &mut report),
+                Section::Rollout => rollout::measure(&bench, &mut report),
                 Section::Density => density::measure(&bench, &mut report),
                 Section::Resources => resources::measure(&bench, &mut report),
                 Section::Daemons => daemons::measure(&bench, &mut report),

@@ -181,6 +181,7 @@ struct Number {
 #[derive(Deserialize)]
 struct Status {
     echo: u64,
+    version: String,
 }
 
 pub(crate) struct Observer<'a> {
@@ -206,6 +207,12 @@ impl Observer<'_> {
                 return Ok((object.spec.n, at));
             }
         }
+    }
+
+    /// The next object that is written, and the version in its status. None after a pause this long.
+    pub(crate) fn next_version(&mut self, pause: Duration) -> Option<(String, String, Instant)> {
+        let (object, at) = self.sightings.recv_timeout(pause).ok()?;
+        Some((object.metadata.name, object.status?.version, at))
     }
 
     /// Returns when this many objects have been given the right number.

@@ -232,7 +232,8 @@ fn status_and_answers_come_from_the_leader_and_a_tenant_sees_only_its_own() {
     laptop.edit_kubeconfig("/contexts/0/context/namespace", shop.as_str());
     // A plugin that moves to the other replica has only what its record holds.
     laptop.command("status").json(0);
-    let is_whole = |shown: &Value| shown["plugins"][0]["failingObjects"][0]["error"] == error;
+    let is_whole =
+        |shown: &Value| shown["plugins"][0]["failingObjects"][0]["error"] == format!("{error:?}");
     let retry = || kopje(&laptop.dir, "retry thing/a --kubeconfig kubeconfig").text();
     let shown = until(|| (retry(), laptop.command("status").json(0)).1, is_whole);
     assert_eq!(

@@ -3,4 +3,4 @@
 mod boundary;
 mod guide;
 mod lifecycle;
-mod setup;
+pub(crate) mod setup;

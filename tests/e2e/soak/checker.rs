@@ -77,7 +77,8 @@ pub(super) fn check_converged(t: &Cluster) {
         }
         list("widgets").iter().for_each(|widget| {
             expect(
-                widget["status"]["echo"] == widget["spec"]["n"],
+                widget["status"]["echo"] == widget["spec"]["n"]
+                    && widget["status"]["version"] != "broken",
                 "widget",
                 widget,
             )

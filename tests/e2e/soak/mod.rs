@@ -24,6 +24,9 @@ const PLUGINS: [&str; 7] = [
     "kind-tracker",
     "sensors",
 ];
+/// Each of their new builds goes through a rollout, which the next may cut short.
+const ROLLED_OUT: [&str; 3] = ["echo", "ledger", "pod-policy"];
+const ROLLOUT: &str = "rollout: {steps: [{percent: 50, for: 1s}, {percent: 80, for: 1s}]}\n";
 const EDIT_INTERVAL: Duration = Duration::from_millis(30);
 /// Fewer edits are over before the host has warmed up.
 const LONG_RUN: usize = 5000;
@@ -72,8 +75,11 @@ impl Swapper {
     fn await_loads(&mut self) {
         let mut read_on = || {
             while self.log.read_line(&mut self.line).unwrap() > 0 && self.line.ends_with('\n') {
-                self.loaded +=
-                    usize::from(std::mem::take(&mut self.line).contains("\"swapped from"));
+                let line = std::mem::take(&mut self.line);
+                let is_rolled_out = ROLLED_OUT
+                    .iter()
+                    .any(|name| line.contains(&format!(r#""plugin":"{name}""#)));
+                self.loaded += usize::from(line.contains("\"swapped from") && !is_rolled_out);
             }
             self.loaded
         };
@@ -82,12 +88,24 @@ impl Swapper {
 
     fn swap(&mut self, replicas: &Replicas) {
         self.await_loads();
-        let name = PLUGINS[self.begun % PLUGINS.len()];
-        self.begun += 1;
-        let build = distinct(&example(name), &format!("build-{}", self.begun));
-        replicas
+        let swapped: Vec<_> = PLUGINS
             .iter()
-            .for_each(|replica| replica.put(&format!("{name}.wasm"), &build));
+            .filter(|name| !ROLLED_OUT.contains(name))
+            .collect();
+        for name in [
+            swapped[self.begun % swapped.len()],
+            &ROLLED_OUT[self.begun % ROLLED_OUT.len()],
+        ] {
+            let is_broken = *name == "echo" && self.begun % 2 == 1;
+            let build = distinct(
+                &example(if is_broken { "echo-broken" } else { name }),
+                &format!("build-{}", self.begun),
+            );
+            replicas
+                .iter()
+                .for_each(|replica| replica.put(&format!("{name}.wasm"), &build));
+        }
+        self.begun += 1;
     }
 }
 
@@ -109,6 +127,13 @@ fn two_replicas_keep_every_promise_under_random_edits_faults_and_swaps() {
         PLUGINS
             .iter()
             .for_each(|name| replica.load_example(name, name));
+        for name in ROLLED_OUT {
+            let file = format!("{name}.yaml");
+            replica.put(
+                &file,
+                std::fs::read_to_string(replica.file(&file)).unwrap_or_default() + ROLLOUT,
+            );
+        }
         replica.spawn();
     }
     replicas
@@ -146,6 +171,15 @@ fn two_replicas_keep_every_promise_under_random_edits_faults_and_swaps() {
     faults.revive(&mut replicas, true);
 
     checker::check_converged(&replicas[0]);
+    let [steps, completed, rolled_back] =
+        ["begins step", "has replaced", "is rolled back"].map(|text| {
+            replicas
+                .iter()
+                .map(|replica| replica.log_text().matches(text).count())
+                .sum::<usize>()
+        });
+    println!("rollouts: {steps} steps, {completed} complete, {rolled_back} rolled back");
+    assert!(steps > 0);
     checker::check_emptied(&replicas, &workload.deleted_accounts);
     println!(
         "seed {}: {} edits and {} swaps in {:.0} s",

@@ -61,6 +61,15 @@ impl ApiError {
         Self::new(403, "Forbidden", message)
     }
 
+    /// For a deletion that the version's guard does not let through.
+    pub(crate) fn held() -> Self {
+        Self::new(
+            423,
+            "Held",
+            "this version has reached maxDeletions, and is held until `kopje rollout promote`",
+        )
+    }
+
     pub(crate) fn conflict(message: impl Into<String>) -> Self {
         Self::new(409, "Conflict", message)
     }

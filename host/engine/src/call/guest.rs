@@ -72,8 +72,12 @@ pub(crate) async fn run(guest: &dyn Guest, call: &Arc<Call>) -> Output {
     let met_outage = gate.take_outage()
         // A resident instance's connections are no call's, so the gate cannot tell.
         || (output.is_resident && output.failure.is_some() && gate.is_api_down()) || (is_cut_off && gate.is_stuck_in_outage().await);
+    // Even if the handler took no notice, since the deletion is still owed.
+    if output.was_held {
+        output.failure = Some(Failure::held());
+    }
     if let Some(failure) = &mut output.failure {
-        failure.is_outage = met_outage;
+        failure.is_outage |= met_outage;
         failure.message = output.redactor.clean(&failure.message, LONGEST_ERROR);
     }
     output.duration = gate.now().duration_since(call.began).unsigned_abs();

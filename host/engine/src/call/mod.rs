@@ -7,6 +7,7 @@ pub(crate) mod handle;
 
 mod answers;
 mod context;
+mod deletions;
 mod edits;
 pub(crate) mod guest;
 mod relations;

@@ -186,7 +186,13 @@ impl Call {
         request: Request,
         authority: Authority,
     ) -> Result<Written, ApiError> {
-        let (response, object) = self.client.write(request, authority, self.origin()).await?;
+        let (response, object) = if self.is_guarded(&request).await {
+            let sent = self.client.delete_guarded(request, self.origin()).await;
+            self.output().was_held |= sent.is_none();
+            sent.unwrap_or_else(|| Err(ApiError::held()))?
+        } else {
+            self.client.write(request, authority, self.origin()).await?
+        };
         self.output().wrote = true;
         for warning in &response.warnings {
             self.log(Level::Warn, &format!("the API server warns: {warning}"));

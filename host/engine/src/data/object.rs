@@ -174,7 +174,8 @@ impl Object {
             .map(|(plugin, id)| (plugin.into(), id.into()))
     }
 
-    pub(crate) fn annotation(&self, key: &str) -> Value {
+    /// Null if it has none of this key.
+    pub fn annotation(&self, key: &str) -> Value {
         self.to_value()
             .map(|tree| tree["metadata"]["annotations"][key].clone())
             .unwrap_or_default()

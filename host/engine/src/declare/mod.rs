@@ -23,4 +23,5 @@ pub(crate) mod policy;
 pub(crate) mod manifest;
 
 mod rbac;
+pub(crate) mod rollout;
 pub(crate) mod targets;

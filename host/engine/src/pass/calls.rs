@@ -17,6 +17,12 @@ use std::sync::Arc;
 
 /// Whether a call may be made now. If not, the object is woken when that changes.
 pub(super) fn may_call(pass: &mut Pass<'_>, handler: &Handler, cause: Cause) -> bool {
+    let is_ready = is_ready(pass, handler, cause);
+    pass.plan.outcome.was_held_back |= !is_ready;
+    is_ready
+}
+
+fn is_ready(pass: &mut Pass<'_>, handler: &Handler, cause: Cause) -> bool {
     let job = pass.job;
     if job.presence != Presence::Plugin
         && let Err(why) = job
@@ -52,9 +58,14 @@ pub(super) async fn run_call(
         place_requests: Some(sender),
         ..input
     };
-    let call = Call::new(pass.client, &pass.job.store, handler, cause, input);
+    let (client, guest) = if handler.has(Cause::Index) {
+        pass.indexer
+    } else {
+        (pass.client, pass.guest)
+    };
+    let call = Call::new(client, &pass.job.store, handler, cause, input);
     let output = {
-        let mut running = pin!(guest::run(pass.guest, &call));
+        let mut running = pin!(guest::run(guest, &call));
         loop {
             match select(running.as_mut(), place_requests.select_next_some()).await {
                 Either::Left((output, _)) => break output,
@@ -67,5 +78,7 @@ pub(super) async fn run_call(
     pass.plan.reporter.redactor.absorb(&output.redactor);
     pass.plan.heard_of_refusal |= output.heard_of_refusal;
     pass.wrote |= output.wrote;
+    pass.plan.outcome.has_called |= !cause.is_read_only();
+    pass.plan.outcome.has_trapped |= output.has_trapped && !handler.has(Cause::Index);
     (call, output)
 }

@@ -15,6 +15,8 @@ use std::sync::Arc;
 pub(super) struct Pass<'a> {
     pub(super) client: &'a Client,
     pub(super) guest: &'a dyn Guest,
+    /// The version that keeps the indexes, which in a canary's pass is the other.
+    pub(super) indexer: (&'a Client, &'a dyn Guest),
     pub(super) job: &'a Job,
     pub(super) plan: Plan<'a>,
     /// The revisions that woke the object. Zero stands for any other reason.
@@ -51,6 +53,32 @@ impl Pass<'_> {
         self.write_as(request, Authority::Plugin).await
     }
 
+    /// The same for a deletion, which the version's guard may hold.
+    pub(super) async fn delete(&mut self, request: Request) -> Result<(), ApiError> {
+        let job = self.job;
+        if self.plan.is_ending() || !job.version.guard.counts(&job.key.uid) {
+            return self.write(request).await.map(drop);
+        }
+        let sent = self
+            .client
+            .delete_guarded(request, self.origin(false))
+            .await;
+        sent.unwrap_or_else(|| Err(ApiError::held()))?;
+        self.wrote = true;
+        Ok(())
+    }
+
+    fn origin(&self, needs_no_pass: bool) -> Origin<'_> {
+        let job = self.job;
+        Origin {
+            plugin: &job.version.name,
+            key: &job.key,
+            needs_no_pass,
+            causes: &self.causes,
+            priority: job.priority,
+        }
+    }
+
     pub(super) async fn write_as(
         &mut self,
         request: Request,
@@ -62,13 +90,7 @@ impl Pass<'_> {
                 .matched
                 .iter()
                 .all(|route| route.subscription.ignores_status());
-        let origin = Origin {
-            plugin: &job.version.name,
-            key: &job.key,
-            needs_no_pass,
-            causes: &self.causes,
-            priority: job.priority,
-        };
+        let origin = self.origin(needs_no_pass);
         let (response, object) = self.client.write(request, authority, origin).await?;
         self.wrote = true;
         for warning in response.warnings {

@@ -17,6 +17,7 @@ use crate::plan::close::{close, close_on_standby, close_paused};
 use crate::plan::conditions::{correct_status, find_problem};
 use crate::plan::entries::open_entries;
 use crate::plan::failover::skip_if_deleted_before_failover;
+use crate::plan::guard;
 use crate::plan::kopf::repeat_start;
 use crate::plan::messages::{force_reconciles, take_message, take_retry_request};
 use crate::plan::pass_plan::{Plan, READ_RETRY};
@@ -33,6 +34,7 @@ use std::sync::Arc;
 pub(crate) async fn run_pass(
     client: &Client,
     guest: &dyn Guest,
+    indexer: (&Client, &dyn Guest),
     job: &Job,
     inbox: Inbox,
 ) -> Finish {
@@ -43,7 +45,7 @@ pub(crate) async fn run_pass(
         causes,
     } = inbox;
     let mut progress = job.progress.as_deref().cloned().unwrap_or_default();
-    if job.progress.is_some() && progress.epoch != job.epoch && job.version.has_kopf_handlers() {
+    if job.progress.is_some() && !job.continues(progress.epoch) && job.version.has_kopf_handlers() {
         repeat_start(job, &mut progress, &mut events);
     }
     let plan = match open(client, job, progress).await {
@@ -53,6 +55,7 @@ pub(crate) async fn run_pass(
     let mut pass = Pass {
         client,
         guest,
+        indexer,
         job,
         plan,
         causes,
@@ -90,12 +93,16 @@ pub(crate) async fn run_pass(
             ..finish
         };
     }
+    guard::note_start(&pass.plan);
     deliver_events(&mut pass, &mut events).await;
     let daemons = run_handlers(&mut pass).await;
 
     if pass.awaits_writes && !is_backed_up(pass.plan.draft.unsent()) {
         pass.plan.wake_at(client.gate.now());
     }
+    let outcome = &mut pass.plan.outcome;
+    outcome.has_called |= !daemons.to_start.is_empty();
+    outcome.is_complete = !outcome.was_held_back;
     Finish {
         events,
         wanted_daemons: daemons.wanted,
@@ -122,7 +129,7 @@ async fn open<'a>(
     job: &'a Job,
     mut progress: Progress,
 ) -> Result<Plan<'a>, Box<Finish>> {
-    progress.enter(job.epoch);
+    progress.enter(job.epoch, job.promoted);
     progress.awaits_read = true;
     let current = match job.presence {
         Presence::Unwatched { .. } if job.has_watched_view => Ok(None),
@@ -196,6 +203,7 @@ async fn run_handlers(pass: &mut Pass<'_>) -> Daemons {
             .as_ref()
             .is_some_and(|failed| failed.is_refusal)
         {
+            pass.plan.outcome.was_held_back = true;
             return Daemons::unchanged(pass.job);
         }
         let daemons = run_level_triggers(pass).await;
@@ -229,6 +237,7 @@ async fn run_level_triggers(pass: &mut Pass<'_>) -> Daemons {
 }
 
 async fn set_conditions_and_commit(pass: &mut Pass<'_>) {
+    guard::note_patches(&pass.plan);
     let problem = find_problem(&mut pass.plan);
     if problem.is_some() && !pass.plan.progress.sets_ready {
         pass.plan.progress.sets_ready = has_set_ready(pass).await;

@@ -49,6 +49,11 @@ pub(super) async fn deliver_events(pass: &mut Pass<'_>, events: &mut VecDeque<Ev
             let seen = pass.plan.draft.patched().clone();
             let input = event_input(&mut pass.plan, &event);
             let (call, mut output) = run_call(pass, handler, Cause::Event, input).await;
+            if output.was_held {
+                // The next turn finds the object held, and leaves the event for later.
+                events.push_front(event);
+                continue;
+            }
             let now = pass.now();
             end_event_call(&mut pass.plan, id, handler, seen, &mut output, now);
             call.report_final(&output);

@@ -11,6 +11,7 @@ use crate::declare::retry::Severity;
 use crate::declare::subscription::SubscriptionId;
 use crate::stored::record::{Entry, Input, Pending, Steps};
 use crate::time::later;
+use crate::work::outcome::FailedCall;
 use crate::work::output::Output;
 use crate::work::progress::{Run, RunReason, Undo};
 use jiff::Timestamp;
@@ -217,6 +218,18 @@ pub(crate) fn end_event_call(
         && let Err(why) = take_subscriptions(plan, id, Cause::Event, output, now)
     {
         output.failure = Some(plan.reporter.host_failure(why));
+    }
+    if output
+        .failure
+        .as_ref()
+        .is_some_and(|failure| !failure.is_outage && failure.severity != Severity::Ignored)
+    {
+        let error = format!("see the log of its event handler {:?}", handler.id);
+        plan.outcome.failure.get_or_insert(FailedCall {
+            cause: Cause::Event,
+            persists: true,
+            error,
+        });
     }
     plan.progress.note_run(
         id,

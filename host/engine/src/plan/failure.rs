@@ -11,6 +11,7 @@ use crate::time::later;
 use crate::work::child::ChildProblem;
 use crate::work::job::Job;
 use crate::work::key::Presence;
+use crate::work::outcome::FailedCall;
 use crate::work::output::Failure;
 use jiff::Timestamp;
 use std::time::Duration;
@@ -41,6 +42,7 @@ pub(super) fn fail_attempt(
         return;
     };
     if failure.is_outage {
+        plan.outcome.was_held_back = true;
         pending.next = Some(wait_for_api(plan, task, failure, now));
         return plan.set_entry(&task.key, Some(entry));
     }
@@ -65,6 +67,22 @@ pub(super) fn fail_attempt(
         .then(|| plan.reporter.redactor.clean(&public, usize::MAX));
     plan.progress.note_error(task.id(), pending.started, whole);
     let is_postponed = matches!(failure.severity, Severity::Postponed(_));
+    if is_postponed {
+        plan.outcome.was_held_back = true;
+    } else if !task.handler.has(Cause::Index) {
+        // A predicate, like a `reconcile`, is asked again by each version.
+        let cause = if task.cause == Cause::Predicate {
+            Cause::Reconcile
+        } else {
+            task.cause
+        };
+        let persists = pending.attempts > 1 || next.is_err();
+        plan.outcome.failure = Some(FailedCall {
+            cause,
+            persists,
+            error: pending.error.clone(),
+        });
+    }
     let (level, outcome, sequel) = match next {
         Ok(next) => (
             if is_postponed {
@@ -123,10 +141,7 @@ fn wait_for_api(plan: &mut Plan<'_>, task: &Task, failure: &Failure, now: Timest
         },
     );
     plan.wake_at(next);
-    let message = format!(
-        "{} (this attempt does not count, since the API server is down)",
-        failure.message
-    );
+    let message = format!("{} (this attempt does not count)", failure.message);
     plan.reporter.log(Report {
         handler: Some(task.handler.id.clone()),
         ..plan.reporter.line(Level::Debug, message)

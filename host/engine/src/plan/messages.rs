@@ -59,7 +59,7 @@ pub(crate) fn take_message(plan: &mut Plan<'_>, message: Message, now: Timestamp
         // A daemon that was stopped, or was another version's, may start again.
         Message::DaemonEnded {
             id, output, epoch, ..
-        } if output.was_stopped || epoch != plan.job.epoch => {
+        } if output.was_stopped || !plan.job.continues(epoch) => {
             take_daemon_edits(plan, &id, &output.edits, now)
         }
         Message::DaemonEnded {
@@ -98,6 +98,7 @@ fn take_daemon_end(
         pending.attempts = 0;
         pending.started = now;
     }
+    plan.outcome.has_trapped |= output.has_trapped;
     plan.reporter.redactor.absorb(&output.redactor);
     let seen = plan.draft.patched().clone();
     if !end_attempt(

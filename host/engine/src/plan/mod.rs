@@ -19,6 +19,7 @@ pub(crate) mod bookkeeping;
 pub(crate) mod conditions;
 pub(crate) mod failover;
 mod failure;
+pub(crate) mod guard;
 pub(crate) mod inputs;
 pub(crate) mod leave;
 pub(crate) mod managers;

@@ -14,6 +14,7 @@ use crate::stored::record_draft::RecordDraft;
 use crate::time::later;
 use crate::work::job::{Finish, Job, UnmatchedReason};
 use crate::work::key::Presence;
+use crate::work::outcome::Outcome;
 use crate::work::output::Edits;
 use crate::work::patch::Patch;
 use crate::work::progress::{EntryKey, Progress, Undo, Unsent};
@@ -42,6 +43,7 @@ pub(crate) struct Plan<'a> {
     pub(super) succeeded: Option<Arc<Handler>>,
     /// While kopf's change handlers run, the object as it was last handled before them.
     pub(crate) last_handled: Option<Value>,
+    pub(crate) outcome: Outcome,
     wake_at: Option<Timestamp>,
 }
 
@@ -69,6 +71,7 @@ impl<'a> Plan<'a> {
             heard_of_refusal: false,
             succeeded: None,
             last_handled: None,
+            outcome: Outcome::default(),
             wake_at: None,
         }
     }
@@ -186,6 +189,7 @@ impl<'a> Plan<'a> {
         (
             Finish {
                 wake_at: self.wake_at,
+                outcome: self.outcome,
                 ..Finish::new(self.job, self.progress, object)
             },
             self.record,

@@ -10,6 +10,7 @@ use super::steps::footprint::take_footprint;
 use super::steps::observe::observe;
 use super::steps::overview::overview;
 use super::steps::poll::poll;
+use super::steps::rollout::{begin_canary, end_canary, reassign, report};
 use crate::api::watch::{WatchEvent, WatchId};
 use crate::data::catalog::Catalog;
 use crate::data::object::{Object, ObjectKey};
@@ -19,6 +20,7 @@ use crate::settings::Settings;
 use crate::status::{Explanation, Overview};
 use crate::stored::footprint::Footprint;
 use crate::work::job::{DaemonOrder, Finish, Job, Work};
+use crate::work::rollout::{RolloutOrder, RolloutReport};
 use crate::work::stop::{StopReason, StopSignal};
 use jiff::Timestamp;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -159,6 +161,57 @@ impl SharedState {
 
     pub(crate) fn set_paused(&self, name: &str, is_paused: bool) -> bool {
         self.update(|plugins, common| set_paused(plugins, common, name, is_paused))
+    }
+
+    /// Returns the canary that it replaces. The error is for a plugin that it cannot go on from.
+    pub(crate) fn begin_canary(
+        &self,
+        Activation {
+            version,
+            staged,
+            outputs,
+            ..
+        }: Activation,
+    ) -> Result<Option<Loaded>, ()> {
+        self.update(|plugins, common| {
+            let plugin = plugins
+                .get_mut(&version.name)
+                .filter(|plugin| version.can_continue(&plugin.version))
+                .ok_or(())?;
+            let replaced = begin_canary(plugin, common, version, staged, outputs);
+            Ok(replaced.map(|version| Loaded {
+                version,
+                ..loaded(plugin)
+            }))
+        })
+    }
+
+    pub(crate) fn end_canary(&self, name: &str) -> Option<Loaded> {
+        self.update(|plugins, common| {
+            let plugin = plugins.get_mut(name)?;
+            let (version, overwritten) = end_canary(plugin, common)?;
+            plugin.store.lock().apply(overwritten);
+            Some(Loaded {
+                version,
+                ..loaded(plugin)
+            })
+        })
+    }
+
+    pub(crate) fn order_rollout(&self, name: &str, order: Option<RolloutOrder>) {
+        self.update(|plugins, common| {
+            common.rollouts.remove(name);
+            common
+                .rollouts
+                .extend(order.map(|order| (name.into(), order)));
+            if let Some(plugin) = plugins.get_mut(name) {
+                reassign(plugin, common);
+            }
+        });
+    }
+
+    pub(crate) fn rollout_report(&self, name: &str) -> Option<RolloutReport> {
+        self.change(|plugins, common| Some(report(plugins.get_mut(name)?, common)))
     }
 
     pub(crate) fn loaded(&self, name: &str) -> Option<Loaded> {

@@ -71,6 +71,10 @@ pub struct Footprint {
     pub(crate) calls: BTreeMap<Digest, String>,
     /// By the scope of a host, what the plugin's YAML last restricted it to.
     pub restrictions: BTreeMap<String, String>,
+    /// By the scope of a host, where its rollout stands.
+    pub rollouts: BTreeMap<String, String>,
+    /// What a person last asked of a rollout.
+    pub rollout_request: Option<String>,
     /// For a kopf operator, where kopf would look for its state.
     pub kopf: Option<KopfTakeover>,
     /// Whether the host may not read its ConfigMap, so that there may be more.
@@ -102,6 +106,8 @@ impl Footprint {
                 .filter_map(|(key, uid)| Some((key.try_into().ok()?, uid)))
                 .collect(),
             restrictions: under("restrictions-").collect(),
+            rollouts: under("rollout-").collect(),
+            rollout_request: data.get("request").cloned(),
             kopf: data
                 .get("kopf")
                 .and_then(|text| serde_json::from_str(text).ok()),
@@ -126,6 +132,10 @@ pub enum FootprintEdit {
     Calls(BTreeMap<String, Option<String>>),
     /// Replaces what the hosts of one scope restrict the plugin to.
     Restrictions(String, Option<String>),
+    /// Replaces where the rollout stands for the hosts of one scope.
+    Rollout(String, Option<String>),
+    /// Replaces what a person has asked of it.
+    RolloutRequest(String),
     /// Replaces where kopf would look for its state.
     Kopf(KopfTakeover),
 }
@@ -156,6 +166,8 @@ impl FootprintEdit {
             Self::Restrictions(scope, text) => {
                 [(format!("restrictions-{scope}"), text.clone())].into()
             }
+            Self::Rollout(scope, text) => [(format!("rollout-{scope}"), text.clone())].into(),
+            Self::RolloutRequest(text) => [("request".into(), Some(text.clone()))].into(),
             Self::Kopf(state) => [("kopf".into(), serde_json::to_string(state).ok())].into(),
         }
     }

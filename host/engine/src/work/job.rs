@@ -3,6 +3,7 @@
 use super::call_input::CallInput;
 use super::inbox::{Event, Inbox};
 use super::key::{Presence, Priority, TrackKey};
+use super::outcome::Outcome;
 use super::progress::Progress;
 use super::route::Route;
 use super::store::SharedStore;
@@ -40,12 +41,16 @@ pub(crate) enum Work {
 /// What the engine knew of the object when the pass began.
 pub(crate) struct Job {
     pub(crate) version: Arc<RunningVersion>,
+    /// For a canary's pass, the active version, which keeps the indexes.
+    pub(crate) beside: Option<Arc<RunningVersion>>,
     pub(crate) store: SharedStore,
     /// Serial numbers, which tell the order of things: of the plugin's load, of its latest swap,
     /// and of this pass.
     pub(crate) load: u64,
     pub(crate) epoch: u64,
     pub(crate) serial: u64,
+    /// The epoch that the version had as a canary.
+    pub(crate) promoted: Option<u64>,
     pub(crate) key: TrackKey,
     pub(crate) priority: Priority,
     pub(crate) woken: Timestamp,
@@ -72,6 +77,11 @@ pub(crate) struct Job {
 impl Job {
     pub(crate) fn view(&self) -> &View {
         &self.key.view
+    }
+
+    /// Whether what was done in this epoch was done by the same code.
+    pub(crate) fn continues(&self, epoch: u64) -> bool {
+        epoch == self.epoch || Some(epoch) == self.promoted
     }
 
     pub(crate) fn is_secret(&self) -> bool {
@@ -107,6 +117,7 @@ pub(crate) struct Finish {
     pub(crate) subscriptions: Option<OwnedSubscriptions>,
     pub(crate) causes: Vec<u64>,
     pub(crate) wrote: bool,
+    pub(crate) outcome: Outcome,
     /// The notes of begun calls that the record has not overtaken; none while the record is
     /// unwritten.
     pub(crate) begun: Option<Vec<Digest>>,
@@ -128,6 +139,7 @@ impl Finish {
             subscriptions: None,
             causes: Vec::new(),
             wrote: false,
+            outcome: Outcome::default(),
             begun: None,
             keep: job.presence != Presence::Gone,
         }

@@ -2,9 +2,13 @@
 
 pub(crate) mod child;
 pub(crate) mod key;
+pub(crate) mod outcome;
 pub(crate) mod rate_limits;
+pub(crate) mod rollout;
 pub(crate) mod stop;
 pub(crate) mod store;
+
+pub(crate) mod deletion_guard;
 
 pub(crate) mod call_input;
 pub(crate) mod origin;

@@ -1,6 +1,7 @@
 //! What a call has asked for. None of it takes effect before the call has ended.
 
 use super::child::Child;
+use crate::api::error::ApiError;
 use crate::data::redactor::Redactor;
 use crate::declare::declaration::SubscriptionSpec;
 use crate::declare::retry::Severity;
@@ -34,6 +35,8 @@ pub(crate) struct Output {
     pub(crate) asked_for_child: bool,
     pub(crate) heard_of_refusal: bool,
     pub(crate) has_trapped: bool,
+    /// Whether the deletion guard held a request of the call.
+    pub(crate) was_held: bool,
     pub(crate) is_resident: bool,
     pub(crate) redactor: Redactor,
     pub(crate) wrote: bool,
@@ -48,6 +51,7 @@ impl Output {
     pub(crate) fn result_name(&self) -> &'static str {
         match (&self.failure, &self.denial) {
             (Some(_), _) if self.has_trapped => "trap",
+            (Some(_), _) if self.was_held => "ok",
             (Some(failure), _) if matches!(failure.severity, Severity::Postponed(_)) => "ok",
             (Some(_), _) => "error",
             (None, Some(_)) => "denied",
@@ -60,11 +64,23 @@ impl Output {
 pub(crate) struct Failure {
     pub(crate) severity: Severity,
     pub(crate) message: String,
-    /// Whether a request of the call failed in an outage of the API server, so that the attempt
-    /// does not count.
+    /// Whether a request of the call failed in an outage of the API server, or was held, so that
+    /// the attempt does not count.
     pub(crate) is_outage: bool,
     /// Whether it is a child that failed, whose note has the words that may be shown.
     pub(crate) is_childs: bool,
+}
+
+impl Failure {
+    /// Of a call whose deletion the guard has held.
+    pub(crate) fn held() -> Self {
+        Self {
+            severity: Severity::Temporary(None),
+            message: ApiError::held().message,
+            is_outage: true,
+            is_childs: false,
+        }
+    }
 }
 
 /// Changes to the call's own object.

@@ -266,8 +266,12 @@ impl Progress {
     }
 
     /// A new version reconciles, indexes and filters everything again, and restarts its daemons.
-    pub(crate) fn enter(&mut self, epoch: u64) {
-        if std::mem::replace(&mut self.epoch, epoch) != epoch {
+    /// A canary that is `promoted` from that epoch only takes over the indexes and filters.
+    pub(crate) fn enter(&mut self, epoch: u64, promoted: Option<u64>) {
+        let before = std::mem::replace(&mut self.epoch, epoch);
+        if Some(before) == promoted {
+            self.memory.retain(|((_, cause), _)| !cause.is_read_only());
+        } else if before != epoch {
             self.memory.retain(|((_, cause), _)| {
                 matches!(cause, Cause::Timer | Cause::Resume | Cause::Delete)
             });

@@ -11,6 +11,7 @@ use crate::stored::reserved::is_reserved;
 use std::sync::Arc;
 
 /// One subscription on one resource, with its names resolved.
+#[derive(Clone)]
 pub(crate) struct Route {
     pub(crate) plugin: Arc<str>,
     pub(crate) subscription: Arc<Subscription>,

@@ -1,5 +1,6 @@
 //! A version of a plugin in the role in which this replica runs it.
 
+use super::deletion_guard::DeletionGuard;
 use super::rate_limits::RateLimits;
 use crate::declare::kopf::{KopfSettings, KopfTakeover};
 use crate::declare::manifest::Manifest;
@@ -20,6 +21,7 @@ pub(crate) struct RunningVersion {
     pub(crate) role: Role,
     pub(crate) observer: Option<Arc<dyn Observer>>,
     pub(crate) rate_limits: Arc<RateLimits>,
+    pub(crate) guard: Arc<DeletionGuard>,
     /// Set by a kopf operator's `startup`.
     pub(crate) kopf_settings: OnceLock<KopfSettings>,
     /// Never sent. Dropping it resolves `released`.
@@ -33,6 +35,7 @@ impl RunningVersion {
         role: Role,
         observer: Option<Arc<dyn Observer>>,
         rate_limits: Arc<RateLimits>,
+        guard: Arc<DeletionGuard>,
     ) -> Arc<Self> {
         let (_in_use, released) = oneshot::channel();
         Arc::new(Self {
@@ -40,6 +43,7 @@ impl RunningVersion {
             role,
             observer,
             rate_limits,
+            guard,
             kopf_settings: OnceLock::new(),
             _in_use,
             released: released.shared(),
@@ -53,6 +57,7 @@ impl RunningVersion {
             role,
             self.observer.clone(),
             self.rate_limits.clone(),
+            self.guard.clone(),
         )
     }
 

@@ -73,6 +73,10 @@ impl Host {
 
     /// Loads or swaps, in each replica.
     pub(crate) fn load(&mut self, declaration: &Declaration, guest: Arc<dyn Guest>) {
+        self.activate(&Self::version(declaration, guest));
+    }
+
+    pub(crate) fn version(declaration: &Declaration, guest: Arc<dyn Guest>) -> Version {
         // The simulated clock stands still while work is done, so any rate would be exceeded.
         let quotas = Quotas {
             requests_per_second: usize::MAX,
@@ -83,10 +87,20 @@ impl Host {
             quotas,
             ..PluginSettings::default()
         };
-        let version = Version::check(declaration, settings, "build", guest).unwrap();
+        Version::check(declaration, settings, "build", guest).unwrap()
+    }
+
+    /// Gives a share of the objects to a canary, which is started first if it is given.
+    pub(crate) fn roll_out(&mut self, canary: Option<&Version>, percent: u8) {
+        self.replicas[0].roll_out(canary, percent);
+        self.run_tasks();
+    }
+
+    /// This promotes it, if it is the canary.
+    pub(crate) fn activate(&mut self, version: &Version) {
         self.replicas
             .iter_mut()
-            .for_each(|replica| replica.load(&version));
+            .for_each(|replica| replica.load(version));
         self.run_tasks();
     }
 

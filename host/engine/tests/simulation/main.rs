@@ -11,5 +11,6 @@ mod liveness;
 mod plugin;
 mod properties;
 mod replica;
+mod rollouts;
 mod rules;
 mod server;

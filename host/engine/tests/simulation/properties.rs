@@ -6,6 +6,7 @@
 use crate::host::{Host, seeds};
 use crate::plugin::{Build, Done, Plugin, RECORD};
 use crate::server::{Revision, is_terminating, uid};
+use kopje_engine::Version;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -24,17 +25,32 @@ struct Run {
     host: Host,
     plugin: Plugin,
     versions: usize,
+    build: Build,
+    canary: Option<Version>,
     /// What the host went through, with the newest revision at the time.
     trail: Vec<(usize, String)>,
 }
 
 #[test]
 fn every_change_is_handled_whatever_goes_wrong() {
+    check_seeds(|_| {});
+}
+
+#[test]
+fn so_it_is_while_objects_move_between_two_versions() {
+    check_seeds(Run::roll_out);
+}
+
+/// `also` comes before each step.
+fn check_seeds(also: fn(&mut Run)) {
     let seeds = seeds(USUAL_SEEDS);
     let mut causes = BTreeSet::new();
     for seed in seeds.clone() {
         let mut run = Run::new(seed);
-        (0..STEPS).for_each(|_| run.disturb());
+        (0..STEPS).for_each(|_| {
+            also(&mut run);
+            run.disturb();
+        });
         run.calm_down();
         run.check_final_state();
         run.check_rest();
@@ -69,6 +85,8 @@ impl Run {
             host,
             plugin,
             versions: 0,
+            build: Build::Whole,
+            canary: None,
             trail: Vec::new(),
         };
         run.load(Build::Whole);
@@ -83,10 +101,41 @@ impl Run {
     fn load(&mut self, build: Build) {
         self.note(format!("loads {build:?}"));
         self.versions += 1;
+        (self.build, self.canary) = (build, None);
         self.host.load(
             &build.declaration(self.versions),
             Arc::new(self.plugin.clone()),
         );
+    }
+
+    /// The engine also moves objects by itself, as it compares the versions on their failures.
+    fn roll_out(&mut self) {
+        let percent = self.host.random.choice([30, 60, 100]).unwrap();
+        match (self.host.random.u16(..1000), &self.canary) {
+            (..30, None) | (..3, _) => {
+                self.note(format!("starts a canary on {percent}%"));
+                self.versions += 1;
+                let version = Host::version(
+                    &self.build.declaration(self.versions),
+                    Arc::new(self.plugin.clone()),
+                );
+                self.host.roll_out(Some(&version), percent);
+                self.canary = Some(version);
+            }
+            (3..10, _) => self.host.roll_out(None, percent),
+            (10..15, Some(canary)) => {
+                self.host.activate(canary);
+                self.canary = None;
+                self.note("promotes the canary".into());
+            }
+            (15..20, _) => {
+                self.canary = None;
+                self.note("aborts the canary".into());
+                self.host.engine().end_canary("model");
+                self.host.wait(Duration::ZERO);
+            }
+            _ => {}
+        }
     }
 
     fn disturb(&mut self) {

@@ -6,7 +6,8 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, pending};
 use jiff::Timestamp;
 use kopje_engine::{
-    ApiError, Effect, Engine, Lease, Object, Role, Settings, Version, WatchEvent, WatchId, WatchKey,
+    ApiError, Effect, Engine, Lease, Object, Role, RolloutOrder, Settings, Share, Version,
+    WatchEvent, WatchId, WatchKey,
 };
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -92,6 +93,18 @@ impl Replica {
             .unwrap()
             .unwrap();
         self.engine.activate(started);
+    }
+
+    pub(crate) fn roll_out(&mut self, canary: Option<&Version>, percent: u8) {
+        if let Some(version) = canary {
+            let started = self.engine.start(version, self.role.clone()).now_or_never();
+            self.engine.begin_canary(started.unwrap().unwrap());
+        }
+        let order = RolloutOrder {
+            role: self.role.clone(),
+            shares: vec![Share::percent(percent)],
+        };
+        self.engine.order_rollout("model", Some(order));
     }
 
     pub(crate) fn run_tasks(&mut self) {

@@ -20,7 +20,8 @@ use std::time::Duration;
 
 /// Above any real one, so that the cache keeps a shadow over what its watch shows.
 static NEXT_VERSION: AtomicU64 = AtomicU64::new(1 << 62);
-const MOST_PROBLEMS: usize = 200;
+/// High, since a problem that is left out could be the only new one.
+const MOST_PROBLEMS: usize = 100_000;
 
 #[derive(Clone)]
 pub(super) struct DryRunIo {

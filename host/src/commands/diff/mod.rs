@@ -23,8 +23,8 @@ use dry_run_io::DryRunIo;
 use kopje_cluster::Discovery;
 use kopje_engine::status::PluginOverview;
 use kopje_engine::{Engine, Role};
-use report::Report;
-use std::path::PathBuf;
+use report::{FailOn, Report};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
@@ -38,6 +38,15 @@ pub(super) struct Options {
     /// The candidate, with the YAML beside it
     #[arg(value_name = "NEW.wasm")]
     file: PathBuf,
+    /// The version that runs now. Its problems and abandoned children are not new
+    #[arg(long, value_name = "OLD.wasm")]
+    against: Option<PathBuf>,
+    /// What makes it exit with 3 [default: changes, or new-problems with --max-deletions]
+    #[arg(long, value_name = "WHAT")]
+    fail_on: Option<FailOn>,
+    /// Exit with 3 if it would delete more objects than this
+    #[arg(long, value_name = "N")]
+    max_deletions: Option<usize>,
     /// As for `run`; repeatable
     #[arg(long, short, env = "KOPJE_NAMESPACE", value_name = "NS", value_parser = namespace_patterns)]
     namespace: Vec<String>,
@@ -54,18 +63,31 @@ pub(super) struct Options {
     output: Output,
 }
 
-pub(super) async fn diff(
+pub(super) async fn diff(options: Options) -> Result<Verdict> {
+    let mut report = try_out(&options.file, &options).await?;
+    if let Some(old) = &options.against {
+        report.compare_with(&try_out(old, &options).await?);
+    }
+    let fail_on = options
+        .fail_on
+        .or(options.max_deletions.map(|_| FailOn::NewProblems));
+    report.judge(fail_on.unwrap_or(FailOn::Changes), options.max_deletions);
+    options.output.show(&report, Report::as_text);
+    Ok(Verdict::of(report.has_failed()))
+}
+
+async fn try_out(
+    file: &Path,
     Options {
-        file,
         namespace,
         timeout,
         cluster,
         state,
         registry,
-        output,
-    }: Options,
-) -> Result<Verdict> {
-    let target = Target::file(&file)?;
+        ..
+    }: &Options,
+) -> Result<Report> {
+    let target = Target::file(file)?;
     let client = cluster.connect().await?;
     let state_dir = StateDir::locate(state.state_dir.clone())?;
     Discovery::new(client.clone())
@@ -78,7 +100,7 @@ pub(super) async fn diff(
         compiler()?,
         &TrustOptions {
             require_grants: false,
-            registry,
+            registry: registry.clone(),
         },
     )?;
     let context = LoadContext {
@@ -95,12 +117,12 @@ pub(super) async fn diff(
     );
     let io = Arc::new(HostIo::new(
         client.clone(),
-        Footprints::new(&client, &state, &state_dir),
+        Footprints::new(&client, state, &state_dir),
         rediscovery,
     ));
     let dry_run = DryRunIo::new(io.clone());
     let engine = Engine::new(
-        kopje_engine::Settings::scoped_to(&namespace),
+        kopje_engine::Settings::scoped_to(namespace),
         Arc::new(dry_run.clone()),
     );
     tokio::spawn(
@@ -113,7 +135,8 @@ pub(super) async fn diff(
     engine
         .activate(started.map_err(|error| anyhow!("{} does not start: {error}", file.display()))?);
 
-    let (plugin, is_complete) = wait_until_idle(&engine, &dry_run, timeout).await;
+    let (plugin, is_complete) = wait_until_idle(&engine, &dry_run, *timeout).await;
+    let abandoned = engine.abandoned_children(candidate.version.name()).await;
     driver.abort();
     drop(progress);
     if let Some(blind) = plugin
@@ -127,9 +150,11 @@ pub(super) async fn diff(
             blind.detail.as_deref().unwrap_or("give a longer --timeout")
         );
     }
-    let report = Report::new(&dry_run, is_complete);
-    output.show(&report, Report::as_text);
-    Ok(Verdict::of(report.has_findings()))
+    Ok(Report::new(
+        &dry_run,
+        abandoned.context("its children cannot be looked for")?,
+        is_complete,
+    ))
 }
 
 /// Timers and daemons never rest, so it is enough that no further object changes while the queue

@@ -3,6 +3,7 @@
 mod scalars;
 
 mod references;
+pub(crate) mod rollout;
 
 mod resolver;
 pub(crate) mod shape;

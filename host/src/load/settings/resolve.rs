@@ -1,6 +1,7 @@
 //! What a plugin's YAML comes to on this host.
 
 use super::resolver::Resolver;
+use super::rollout::Strategy;
 use super::shape;
 use super::shape::Settings;
 use crate::load::context::LoadContext;
@@ -33,6 +34,7 @@ pub(crate) struct Resolved {
     /// By name.
     pub(crate) pull_secrets: Vec<String>,
     pub(crate) is_paused: bool,
+    pub(crate) strategy: Strategy,
 }
 
 impl Settings {
@@ -162,6 +164,13 @@ impl Settings {
             revisions: resolver.revisions(),
             pull_secrets,
             is_paused,
+            strategy: Strategy {
+                steps: self
+                    .rollout
+                    .map(|rollout| rollout.steps)
+                    .unwrap_or_default(),
+                max_deletions: self.max_deletions.map(|number| number.0),
+            },
             for_engine: PluginSettings {
                 name,
                 rights,

@@ -60,6 +60,9 @@ scalars! {
     SmallSize(usize) = |text| size(text, "1Ki"), {"type": ["string", "integer"], "pattern": SIZE, "examples": ["256Ki"]};
     Time(Duration) = time, {"type": "string", "pattern": "^ *([0-9.]+ *[a-zA-Zµ]+ *)+$", "examples": ["30s", "500ms"]};
     Count(usize) = count, {"type": ["integer", "string"], "minimum": 1, "pattern": "^[0-9]+$"};
+    Wait(Duration) = wait, {"type": "string", "pattern": "^ *([0-9.]+ *[a-zA-Zµ]+ *)+$", "examples": ["10m", "2d"]};
+    Number(usize) = number, {"type": "integer", "minimum": 0};
+    Percent(u8) = percent, {"type": "integer", "minimum": 1, "maximum": 100};
     Flag(bool) = flag, {"enum": [true, false, "true", "false"]};
     Name(String) = name, {"type": "string", "pattern": "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$"};
     Namespace(String) = namespace, {"type": "string", "pattern": "^(\\*|[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)$"};
@@ -106,6 +109,32 @@ fn count(text: &str) -> Result<usize, String> {
         text.trim().parse().ok().filter(|count| *count > 0),
         text,
         "a whole number of 1 or more",
+    )
+}
+
+fn wait(text: &str) -> Result<Duration, String> {
+    let time = humantime::parse_duration(text)
+        .ok()
+        .filter(|time| time.as_secs() <= 30 * 24 * 3600);
+    refuse(time, text, "a time of up to 30d with its unit, such as 10m")
+}
+
+fn number(text: &str) -> Result<usize, String> {
+    refuse(
+        text.trim().parse().ok(),
+        text,
+        "a whole number of 0 or more",
+    )
+}
+
+fn percent(text: &str) -> Result<u8, String> {
+    refuse(
+        text.trim()
+            .parse()
+            .ok()
+            .filter(|percent| (1..=100).contains(percent)),
+        text,
+        "a whole number from 1 to 100",
     )
 }
 

@@ -1,9 +1,10 @@
 //! The keys of a plugin's YAML. Their comments are the descriptions in `docs/plugin.schema.json`.
 
 use super::references::Template;
+use super::rollout::Rollout;
 use super::scalars;
 use super::scalars::{
-    Absolute, Account, Artifact, Count, Flag, Group, Host, Name, Namespace, Plural, Size,
+    Absolute, Account, Artifact, Count, Flag, Group, Host, Name, Namespace, Number, Plural, Size,
     SmallSize, Time, Verb,
 };
 use crate::yaml;
@@ -31,6 +32,11 @@ pub(crate) struct Settings {
     pub(super) image_pull_secrets: Option<Vec<SecretName>>,
     /// With true, its handlers wait. What is owed meanwhile runs when this is removed.
     pub(super) paused: Option<Flag>,
+    #[serde(default, deserialize_with = "present")]
+    pub(super) rollout: Option<Rollout>,
+    /// A new version that is about to delete more objects than this is held for `kopje rollout promote`.
+    #[serde(default, deserialize_with = "present")]
+    pub(super) max_deletions: Option<Number>,
     /// What the plugin reads as its config. Any value in it may be {valueFrom: ...}.
     #[cfg_attr(test, schemars(with = "Option<BTreeMap<String, serde_json::Value>>"))]
     pub(super) config: Option<BTreeMap<String, Template>>,

@@ -146,8 +146,8 @@ pub(super) async fn delete_child(
         &pass.job.version.view(resource.clone()),
         &child.key,
     );
-    match pass.write(request.with_body(&options)).await {
-        Ok(_) => pass.plan.reporter.announce(
+    match pass.delete(request.with_body(&options)).await {
+        Ok(()) => pass.plan.reporter.announce(
             handler,
             reason,
             &format!("child {} is deleted {why}", child.reference(resource)),

@@ -83,6 +83,10 @@ pub(crate) async fn sync_children(
         is_childs: true,
         ..pass.plan.reporter.host_failure(&why)
     });
+    if job.version.guard.holds(&job.key.uid) && !pass.plan.is_ending() {
+        output.was_held = true;
+        output.failure = Some(Failure::held());
+    }
 }
 
 /// One child's failure does not hold up the others.
@@ -222,6 +226,9 @@ async fn delete_surplus(
     else {
         return true;
     };
+    if pass.job.version.guard.holds(&pass.job.key.uid) {
+        return false;
+    }
     let what = format!("child {} cannot be deleted", child.reference(resource));
     let problem = result.fail(&pass.plan, task, resource, &what, &error);
     result.notes.push(ChildNote::general(task.id(), problem));

@@ -14,13 +14,14 @@ use crate::data::resource::View;
 use crate::ports::io::Io;
 use crate::settings::Settings;
 use crate::work::job::Work;
+use crate::work::rollout::RolloutOrder;
 use cache::collection::Change;
 use cache::store::Cache;
 use capacity::Capacity;
 use jiff::Timestamp;
 use loops::LoopDetector;
 use scheduler::Scheduler;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub(crate) struct Common {
@@ -32,6 +33,8 @@ pub(crate) struct Common {
     pub(super) loops: LoopDetector,
     /// The names of the plugins that are paused, whichever version is active.
     pub(super) paused: BTreeSet<Arc<str>>,
+    /// By plugin, likewise.
+    pub(super) rollouts: BTreeMap<Arc<str>, RolloutOrder>,
     /// For the clock, the log, and edits of footprints that nothing waits for.
     pub(super) io: Arc<dyn Io>,
     work: Vec<Work>,
@@ -48,6 +51,7 @@ impl Common {
             cache: Cache::default(),
             loops: LoopDetector::default(),
             paused: BTreeSet::new(),
+            rollouts: BTreeMap::new(),
             io,
             work: Vec::new(),
             serial: 0,

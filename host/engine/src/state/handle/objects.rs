@@ -10,6 +10,7 @@ use crate::work::inbox::Message;
 use crate::work::key::TrackKey;
 use crate::work::progress::Progress;
 use crate::work::quiet::QuietWrite;
+use crate::work::version::RunningVersion;
 use std::sync::Arc;
 
 /// Keeps passes off an object until it is dropped.
@@ -138,10 +139,19 @@ impl PluginHandle {
             plugin
                 .indexes
                 .lookup(index, key)
-                .filter(|_| plugin.version.label == self.version.label)
+                .filter(|_| plugin.versions().any(|one| one.label == self.version.label))
         })
         .flatten()
         .unwrap_or_default()
+    }
+
+    pub(crate) fn is_matched(&self, uid: &str, id: &SubscriptionId) -> bool {
+        self.with_plugin(|plugin, _| {
+            plugin
+                .objects
+                .views_of(uid)
+                .any(|(_, tracked)| tracked.is_matched_by(id))
+        }) == Some(true)
     }
 
     pub(crate) fn follows(&self, uid: &str) -> bool {
@@ -151,8 +161,14 @@ impl PluginHandle {
     /// Has every object handled as after a swap, if this version is still the active one.
     pub(crate) fn begin_epoch(&self) {
         self.update(|plugin, common| {
-            if plugin.version.label == self.version.label {
-                plugin.epoch = common.next_serial();
+            let is_own = |version: &RunningVersion| version.label == self.version.label;
+            let epoch = match &mut plugin.canary {
+                Some(canary) if is_own(&canary.version) => Some(&mut canary.epoch),
+                _ => is_own(&plugin.version).then_some(&mut plugin.epoch),
+            };
+            if let Some(epoch) = epoch {
+                *epoch = common.next_serial();
+                plugin.promoted = None;
                 plugin
                     .objects
                     .wake_where(&mut common.scheduler, |_, tracked| {

@@ -41,7 +41,7 @@ impl PluginHandle {
             .map(|plugin| work(plugin, common))
     }
 
-    /// None unless this version is the active one.
+    /// None unless this version is the active one, or its canary.
     pub(super) fn while_active<T>(
         &self,
         work: impl FnOnce(&mut PluginState, &mut Common) -> T,
@@ -50,7 +50,9 @@ impl PluginHandle {
     }
 
     pub(super) fn is_active(&self, plugin: &PluginState) -> bool {
-        Arc::ptr_eq(&plugin.version, &self.version)
+        plugin
+            .versions()
+            .any(|version| Arc::ptr_eq(version, &self.version))
     }
 
     /// For a change that may make work ready.
@@ -100,7 +102,11 @@ impl PluginHandle {
         // read-only call has none.
         let needs_api = !matches!(cause, Cause::Timer | Cause::Daemon) && !cause.is_read_only();
         let is_ready = self.while_active(|plugin, common| {
-            let is_ready = plugin.indexes.are_complete_for(handler)
+            let is_held = self.version.guard.holds(&key.uid)
+                && !cause.is_read_only()
+                && !plugin.objects.get(key).is_some_and(Tracked::is_ending);
+            let is_ready = !is_held
+                && plugin.indexes.are_complete_for(handler)
                 && handler
                     .owns
                     .iter()

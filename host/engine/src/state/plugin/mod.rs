@@ -5,8 +5,10 @@ pub(crate) mod bound;
 mod places;
 pub(crate) mod readers;
 pub(crate) mod tracked;
+pub(crate) mod trials;
 mod unread;
 
+pub(crate) mod canary;
 pub(crate) mod objects;
 mod subscriptions;
 
@@ -24,6 +26,7 @@ use crate::work::key::{PLUGIN_UID, Presence, TrackKey};
 use crate::work::store::SharedStore;
 use crate::work::version::RunningVersion;
 use begun::BegunCalls;
+use canary::Canary;
 use drains::Drains;
 use indexes::Indexes;
 use jiff::Timestamp;
@@ -47,6 +50,9 @@ pub(crate) struct PluginState {
     pub(super) load: u64,
     /// The serial number of the latest swap.
     pub(super) epoch: u64,
+    /// The epoch of the canary that the latest swap promoted, whose work need not be done again.
+    pub(super) promoted: Option<u64>,
+    pub(super) canary: Option<Box<Canary>>,
     /// Until then the cache may lack the last writes of whoever acted for the plugin before.
     pub(super) may_be_stale_until: Timestamp,
     pub(super) store: SharedStore,
@@ -89,6 +95,8 @@ impl PluginState {
             version: version.clone(),
             load,
             epoch: load,
+            promoted: None,
+            canary: None,
             may_be_stale_until: Timestamp::MIN,
             store: SharedStore::default(),
             objects: Objects::new(version.name.clone(), own),
@@ -114,6 +122,20 @@ impl PluginState {
         Some(plugin)
     }
 
+    /// Whether a pass of this epoch was made by a version that is still at work.
+    pub(super) fn is_current(&self, epoch: u64) -> bool {
+        epoch == self.epoch
+            || self
+                .canary
+                .as_ref()
+                .is_some_and(|canary| canary.epoch == epoch)
+    }
+
+    /// The active version, and any canary.
+    pub(super) fn versions(&self) -> impl Iterator<Item = &Arc<RunningVersion>> {
+        std::iter::once(&self.version).chain(self.canary.iter().map(|canary| &canary.version))
+    }
+
     /// Whether a tenant, or with none the platform, may be told of it.
     pub(super) fn is_shown_to(&self, tenant: Option<&str>) -> bool {
         tenant.is_none() || tenant == self.version.tenancy().map(|own| &*own.namespace)
@@ -129,6 +151,9 @@ impl PluginState {
         if !self.objects.follows(&key.uid) {
             self.store.lock().forget_memos(&key.uid);
             self.begun.settle(&key.uid, &[]);
+            if let Some(canary) = &mut self.canary {
+                canary.trials.forget(&key.uid);
+            }
         }
     }
 }

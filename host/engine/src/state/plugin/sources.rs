@@ -128,7 +128,7 @@ fn check(
     let checked = match version.handler(&spec.handler) {
         Some(handler) => Subscription::check(key, spec, Some(handler), Some(source)),
         None => Err(format!(
-            "this version has no handler {:?}; declare it, or name it in formerly or retired",
+            "this version has no handler {:?}; declare it, name it in formerly or retired, or let its rollout end",
             spec.handler
         )),
     };

@@ -69,7 +69,15 @@ impl Subscriptions {
 
     pub(crate) fn unsubscribe_all(&mut self) {
         self.changes = self.bound.keys().map(|id| (id.clone(), None)).collect();
-        self.child_places.clear();
+    }
+
+    /// Makes the subscriptions to children's places again, or forgets those places.
+    pub(crate) fn carry_over_child_places(&mut self, keep: bool) {
+        self.child_places.retain(|_, _| keep);
+        for subscription in self.child_places.keys().filter_map(subscription_to) {
+            self.changes
+                .insert(subscription.id.clone(), Some(Arc::new(subscription)));
+        }
     }
 
     /// Binds some again at the next poll, since what they were bound to has changed.

@@ -17,7 +17,13 @@ use std::sync::Arc;
 /// With this many messages unread, a daemon waits before it sends more patches.
 const MOST_UNREAD: usize = 4;
 
+/// As [`Tracked::held_by`], the active version, and one that a canary has replaced.
+pub(crate) const ACTIVE: u64 = 0;
+pub(crate) const REPLACED: u64 = u64::MAX;
+
 pub(crate) struct Tracked {
+    /// The version that had its last pass. A canary goes by its serial number.
+    pub(crate) held_by: u64,
     pub(crate) object: Arc<Object>,
     pub(crate) presence: Presence,
     pub(crate) matched: Vec<Arc<Route>>,
@@ -50,6 +56,7 @@ impl Tracked {
             matched: Vec::new(),
             progress: None,
             orphans: false,
+            held_by: ACTIVE,
             deleted_parents: Vec::new(),
             not_before: None,
             reads_states: false,
@@ -134,7 +141,14 @@ impl Tracked {
     pub(crate) fn had_pass_in(&self, epoch: u64) -> bool {
         self.progress
             .as_ref()
-            .is_some_and(|progress| progress.epoch == epoch)
+            .is_some_and(|progress| progress.epoch >= epoch)
+    }
+
+    /// Whether it is failing, or its last event did.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.progress.as_ref().is_some_and(|progress| {
+            progress.is_failing() || progress.runs.iter().any(|(_, run)| run.has_failed)
+        })
     }
 
     /// When its timer wakes it.

@@ -1,10 +1,12 @@
 //! Loads, swaps and unloads a plugin.
 
+use super::rollout::end_canary;
 use crate::declare::subscription::SubscriptionId;
 use crate::state::common::Common;
 use crate::state::plugin::bound::Bound;
 use crate::state::plugin::indexes::Indexes;
 use crate::state::plugin::readers::Readers;
+use crate::state::plugin::tracked::{ACTIVE, REPLACED};
 use crate::state::plugin::{PluginState, PluginStates};
 use crate::stored::footprint::Footprint;
 use crate::time::later;
@@ -48,16 +50,19 @@ impl Activation {
 pub(crate) struct Loaded {
     pub(crate) version: Arc<RunningVersion>,
     pub(crate) store: SharedStore,
+    pub(crate) canary: Option<Arc<RunningVersion>>,
 }
 
 pub(crate) fn loaded(plugin: &PluginState) -> Loaded {
     Loaded {
         version: plugin.version.clone(),
         store: plugin.store.clone(),
+        canary: plugin.canary.as_ref().map(|canary| canary.version.clone()),
     }
 }
 
-/// Makes a version the active one, and returns the one that it replaces.
+/// Makes a version the active one, and returns the one that it replaces. A canary ends, unless
+/// it is that version.
 pub(crate) fn activate(
     plugins: &mut PluginStates,
     common: &mut Common,
@@ -67,10 +72,15 @@ pub(crate) fn activate(
         version,
         footprint,
         staged,
-        outputs,
+        mut outputs,
     } = activation;
     let name = version.name.clone();
     let epoch = common.next_serial();
+    let promoted = plugins.get_mut(&name).and_then(|plugin| {
+        plugin
+            .canary
+            .take_if(|canary| Arc::ptr_eq(&canary.version, &version))
+    });
     let replaced = plugins.get(&name).map(loaded);
     // In another term or account, what was remembered may be out of date, so the plugin starts as
     // after a restart.
@@ -101,9 +111,17 @@ pub(crate) fn activate(
     }
 
     let plugin = plugins.get_mut(&name)?;
+    end_canary(plugin, common);
     plugin.epoch = epoch;
+    plugin.promoted = promoted.as_ref().map(|canary| canary.epoch);
+    let promoted = promoted.map(|canary| {
+        outputs = canary.outputs;
+        canary.serial
+    });
     plugin.store.lock().apply(staged);
-    plugin.readers = Readers::default();
+    if promoted.is_none() {
+        plugin.readers = Readers::default();
+    }
     plugin.indexes = Indexes::new(&version);
     plugin.version = version;
     resubscribe(plugin, common);
@@ -116,7 +134,11 @@ pub(crate) fn activate(
     plugin
         .objects
         .wake_where(&mut common.scheduler, |_, tracked| {
-            tracked.stop_daemons(StopReason::Swap, |_| true);
+            let stays = promoted == Some(tracked.held_by);
+            tracked.stop_daemons(StopReason::Swap, |_| !stays);
+            if promoted.is_some() {
+                tracked.held_by = if stays { ACTIVE } else { REPLACED };
+            }
             tracked.not_before = None;
             tracked.note_cause(None);
             true
@@ -133,6 +155,9 @@ fn resubscribe(plugin: &mut PluginState, common: &Common) {
         .iter()
         .partition(|subscription| subscription.resources.is_empty());
     plugin.subscriptions.unsubscribe_all();
+    plugin
+        .subscriptions
+        .carry_over_child_places(plugin.promoted.is_some());
     for subscription in of_objects
         .into_iter()
         .cloned()

@@ -2,6 +2,7 @@
 
 use super::daemons::start_daemon;
 use super::publish::publish;
+use super::rollout::{Assignment, assign, judge};
 use crate::log::{Level, Report};
 use crate::state::common::Common;
 use crate::state::common::loops::{LOOP_DEPTH, loop_delay};
@@ -50,11 +51,19 @@ fn take_job(
     priority: Priority,
     now: Timestamp,
 ) -> Option<Job> {
-    let objects = &mut plugin.objects;
-    if common.scheduler.is_running(&plugin.version.name, &key.uid) || objects.is_held(&key.uid) {
-        objects.get_mut(key)?.defer(priority);
+    if common.scheduler.is_running(&plugin.version.name, &key.uid)
+        || plugin.objects.is_held(&key.uid)
+    {
+        plugin.objects.get_mut(key)?.defer(priority);
         return None;
     }
+    let routes = match assign(plugin, common, key) {
+        Assignment::Active => None,
+        Assignment::Canary(routes) => Some(routes),
+        Assignment::Later => return None,
+    };
+    let canary = plugin.canary.as_deref().filter(|_| routes.is_some());
+    let objects = &mut plugin.objects;
     let tracked = objects.get(key)?;
     // Someone else's edit ends a loop, and need not wait out its delay.
     if let Some(time) = tracked.not_before.filter(|time| *time > now)
@@ -72,21 +81,32 @@ fn take_job(
         .any(|(other, tracked)| other != key && tracked.presence == Presence::Watched);
     let is_paused = !plugin.version.role.is_standby()
         && (common.paused.contains(&plugin.version.name) || tracked.is_paused());
-    let (inbox, woken) = if is_paused {
+    let (mut inbox, woken) = if is_paused {
         objects.leave_inbox(key)?
     } else {
         objects.take_inbox(key)?
     };
+    if let Some(canary) = canary {
+        inbox.force_reconcile = inbox
+            .force_reconcile
+            .iter()
+            .filter_map(|id| canary.id_of(id))
+            .collect();
+    }
     let tracked = objects.get_mut(key)?;
     let presence = tracked.presence;
     if let Presence::Unwatched { is_recent } = &mut tracked.presence {
         *is_recent = false;
     }
     Some(Job {
-        version: plugin.version.clone(),
+        version: canary
+            .map_or(&plugin.version, |canary| &canary.version)
+            .clone(),
+        beside: canary.map(|_| plugin.version.clone()),
         store: plugin.store.clone(),
         load: plugin.load,
-        epoch: plugin.epoch,
+        epoch: canary.map_or(plugin.epoch, |canary| canary.epoch),
+        promoted: plugin.promoted.filter(|_| canary.is_none()),
         serial: common.next_serial(),
         key: TrackKey::of(key.uid.clone(), common.catalog.refresh(&key.view)),
         priority,
@@ -97,7 +117,7 @@ fn take_job(
         is_paused,
         orphans: tracked.orphans,
         may_be_stale: now < plugin.may_be_stale_until,
-        matched: tracked.matched.clone(),
+        matched: routes.unwrap_or_else(|| tracked.matched.clone()),
         progress: tracked.progress.clone(),
         inbox,
         daemons: tracked.daemons().cloned().collect(),
@@ -127,9 +147,11 @@ pub(crate) fn finish_pass(
 
     let keep = finish.keep;
     let orders = std::mem::take(&mut finish.daemon_orders);
+    let outcome = std::mem::take(&mut finish.outcome);
     take_results(plugin, common, job, finish);
+    judge(plugin, common, job, &outcome);
     let mut daemons = Vec::new();
-    if plugin.epoch == job.epoch {
+    if plugin.is_current(job.epoch) {
         for order in orders {
             daemons.extend(start_daemon(plugin, common, key, &order.id).map(|stop| (order, stop)));
         }
@@ -151,7 +173,7 @@ pub(crate) fn finish_pass(
 
 fn take_results(plugin: &mut PluginState, common: &mut Common, job: &Job, finish: Finish) {
     let key = &job.key;
-    if plugin.epoch == job.epoch {
+    if plugin.is_current(job.epoch) {
         plugin.indexes.note_pass(key);
         if let Some(unmatched) = &finish.unmatched {
             plugin.drains.note_pass(key, job.serial, unmatched);

@@ -196,12 +196,20 @@ fn of_subscription(
         Some((key, tracked)) => next_step(plugin, common, key, tracked, &subscription.id, handler),
         None => ("nothing".into(), None),
     };
+    let canary = plugin.canary.as_ref().filter(|canary| {
+        !handler.has(Cause::Index)
+            && tracked.is_some_and(|(_, tracked)| tracked.held_by == canary.serial)
+    });
     let explanation = HandlerExplanation {
         source: subscription.source.as_ref().map(ToString::to_string),
         matches: rejected_by.is_none(),
         rejected_by,
         next,
         next_at,
+        version: canary
+            .map_or(&plugin.version, |canary| &canary.version)
+            .label
+            .to_string(),
         ..history(plugin, &subscription.id, progress)
     };
     let matched = route
@@ -255,6 +263,15 @@ fn next_step(
             ("the plugin is working on the object now", None)
         }
         _ if common.scheduler.is_queued(name, key) => ("the object is in the queue", None),
+        _ if plugin
+            .versions()
+            .any(|version| version.guard.holds(&key.uid)) =>
+        {
+            (
+                "its deletions are held until `kopje rollout promote` or `abort`",
+                None,
+            )
+        }
         _ if common.io.is_api_down() && plugin.objects.is_blocked(key) => {
             ("it waits for the API server to come back", None)
         }
@@ -347,6 +364,7 @@ fn history(
     HandlerExplanation {
         plugin: plugin.version.title.to_string(),
         role: plugin.version.role.name().into(),
+        version: plugin.version.label.to_string(),
         failing_since: failure.and(progress).and_then(Progress::failing_since),
         handler: id.handler().into(),
         key: id.key().into(),

@@ -4,14 +4,15 @@
 //! subscriptions, watches and matches into line before it starts any pass, so that a pass never
 //! sees a half-made change.
 
-pub(crate) mod activate;
 pub(crate) mod daemons;
 pub(crate) mod explain;
 pub(crate) mod overview;
 mod publish;
+pub(crate) mod rollout;
 mod tracking;
 pub(crate) mod unmatched;
 
+pub(crate) mod activate;
 pub(crate) mod dispatch;
 pub(crate) mod footprint;
 pub(crate) mod observe;

@@ -226,18 +226,21 @@ fn wake_dependents(
     priority: Priority,
     writer: Option<Origin<'_>>,
 ) {
-    let owns = |subscription: &&Arc<Subscription>| {
-        subscription
-            .handler
-            .iter()
-            .flat_map(|handler| &handler.owns)
-            .any(|name| name.covers(&view.resource))
-    };
     for (name, plugin) in plugins
         .iter_mut()
         .filter(|(_, plugin)| plugin.version.account == view.account)
     {
         let mut dependents = plugin.readers.of(&view.resource, states);
+        let owns = |subscription: &&Arc<Subscription>| {
+            let of_canary = plugin
+                .canary
+                .as_ref()
+                .and_then(|canary| canary.version.handler(subscription.id.handler()));
+            let handlers = subscription.handler.iter().chain(of_canary);
+            handlers
+                .flat_map(|handler| &handler.owns)
+                .any(|name| name.covers(&view.resource))
+        };
         for owner in states.iter().flat_map(|state| &state.owners) {
             for (key, tracked) in plugin.objects.views_of(&owner.uid) {
                 let owning = tracked

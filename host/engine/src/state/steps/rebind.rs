@@ -85,6 +85,7 @@ fn bind_changes(
     let PluginState {
         version,
         subscriptions,
+        canary,
         ..
     } = plugin;
     let changes = subscriptions.take_changes();
@@ -110,6 +111,9 @@ fn bind_changes(
     let mut earlier_routes = EarlierRoutes::new();
     let mut views = BTreeMap::new();
     for (id, subscription) in changes.into_iter().chain(retries) {
+        // Only a canary may have the right to fill its own caches.
+        let canary = canary.as_ref().filter(|canary| canary.caches.contains(&id));
+        let version = canary.map_or(&*version, |canary| &canary.version);
         let mut new =
             subscription.map(|subscription| Bound::bind(version, subscription, &mut uses, common));
         let old = subscriptions.get(&id);
