@@ -73,3 +73,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} objects hold the finalizer of {{ $labels.plugin }}, which is not loaded. Load it, or run `kopje retire`."
+      - alert: KopjeRolloutStopped
+        expr: max by (job, namespace, plugin, version, phase) (kopje_rollout_phase{phase=~"Held|Aborted"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Version {{ $labels.version }} of plugin {{ $labels.plugin }} is {{ $labels.phase }}. `kopje rollout status` says why."

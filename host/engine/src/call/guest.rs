@@ -1,6 +1,7 @@
 //! Runs a call in a plugin's code.
 
 use super::handle::{Call, LONGEST_ERROR};
+use crate::declare::handler::Cause;
 use crate::ports::role::NOT_LEADER;
 use crate::work::output::{Edits, Failure, Output};
 use futures::future::BoxFuture;
@@ -35,6 +36,9 @@ pub trait InstanceCalls: Send + Sync {
 
 /// Returns what the call asked for.
 pub(crate) async fn run(guest: &dyn Guest, call: &Arc<Call>) -> Output {
+    let (guard, uid) = (&call.version.guard, &call.input.key.uid);
+    let is_noted = guard.is_on() && !call.cause.is_read_only() && call.cause != Cause::Daemon;
+    let noted = is_noted.then(|| guard.note_call(uid, call.counts_deletions()));
     let handling = async { guest.handle(call.clone()).await };
     let result = if call.cause.is_read_only() {
         handling.await
@@ -54,6 +58,8 @@ pub(crate) async fn run(guest: &dyn Guest, call: &Arc<Call>) -> Output {
         )
     };
 
+    output.was_held |= noted.is_some() && call.counts_deletions() && guard.holds(uid);
+    drop(noted);
     output.has_trapped = result.is_err();
     // A call that was cut off, or that went wrong unawares, may have said only half of what it
     // meant.

@@ -187,9 +187,7 @@ impl Call {
         authority: Authority,
     ) -> Result<Written, ApiError> {
         let (response, object) = if self.is_guarded(&request).await {
-            let sent = self.client.delete_guarded(request, self.origin()).await;
-            self.output().was_held |= sent.is_none();
-            sent.unwrap_or_else(|| Err(ApiError::held()))?
+            self.send_guarded(request).await?
         } else {
             self.client.write(request, authority, self.origin()).await?
         };

@@ -89,7 +89,9 @@ fn job(triggers: &[&str], object: &Value) -> Job {
     let object = parse(object);
     Job {
         is_paused: false,
-        version: RunningVersion::new(manifest, Role::Sole, None, limits),
+        version: RunningVersion::new(manifest, Role::Sole, None, limits, Arc::default()),
+        beside: None,
+        promoted: None,
         store: Default::default(),
         load: 1,
         epoch: 1,

@@ -20,6 +20,8 @@ struct Guarding {
     deletions: Deletions,
     old: Option<Arc<Manifest>>,
     owners: BTreeMap<Uid, Owner>,
+    /// The objects that have a call, and whether its deletions count. Daemons are left out.
+    calls: Vec<(Uid, bool)>,
 }
 
 /// An object whose calls may delete something.
@@ -33,6 +35,18 @@ enum Owner {
     Held,
 }
 
+pub(crate) struct NotedCall<'a>(&'a DeletionGuard, (Uid, bool));
+
+impl Drop for NotedCall<'_> {
+    fn drop(&mut self) {
+        if let Some(Guarding { calls, .. }) = &mut *self.0.0.lock()
+            && let Some(position) = calls.iter().position(|call| *call == self.1)
+        {
+            calls.swap_remove(position);
+        }
+    }
+}
+
 impl DeletionGuard {
     /// If it is on already, it keeps what it knows.
     pub(crate) fn begin(&self, limit: usize, sent: usize, old: Option<Arc<Manifest>>) {
@@ -42,6 +56,7 @@ impl DeletionGuard {
             deletions: Deletions::default(),
             old,
             owners: BTreeMap::new(),
+            calls: Vec::new(),
         });
         guarding.deletions.sent = guarding.deletions.sent.max(sent);
     }
@@ -98,6 +113,37 @@ impl DeletionGuard {
     pub(crate) fn counts(&self, owner: &str) -> bool {
         self.owner(owner)
             .is_some_and(|owner| owner != Owner::Edited)
+    }
+
+    /// Notes a call for as long as the result lives.
+    pub(crate) fn note_call<'a>(&'a self, owner: &Uid, counts: bool) -> NotedCall<'a> {
+        let call = (owner.clone(), counts);
+        self.0
+            .lock()
+            .iter_mut()
+            .for_each(|guarding| guarding.calls.push(call.clone()));
+        NotedCall(self, call)
+    }
+
+    /// Whether a call is running whose deletions do not count.
+    pub(crate) fn has_exempt_call(&self) -> bool {
+        self.0
+            .lock()
+            .iter()
+            .flat_map(|guarding| &guarding.calls)
+            .any(|(_, counts)| !counts)
+    }
+
+    /// For a held deletion that any of the running calls may have asked for.
+    pub(crate) fn hold_calls(&self) {
+        if let Some(Guarding { owners, calls, .. }) = &mut *self.0.lock() {
+            owners.extend(
+                calls
+                    .iter()
+                    .filter(|(_, counts)| *counts)
+                    .map(|(uid, _)| (uid.clone(), Owner::Held)),
+            );
+        }
     }
 
     pub(crate) fn holds(&self, owner: &str) -> bool {
