@@ -212,6 +212,12 @@ spec:
                     pattern: ^[0-9]+$
                     x-kubernetes-int-or-string: true
                 type: object
+              maxDeletions:
+                description: >-
+                  A new version that is about to delete more objects than this is held for `kopje
+                  rollout promote`.
+                minimum: 0
+                type: integer
               onRestore:
                 description: >-
                   What becomes of an object that comes back from a backup with the plugin's
@@ -238,6 +244,62 @@ spec:
                   Whether its instance is kept, with its globals and connections. By default as
                   it declares.
                 type: boolean
+              rollout:
+                description: >-
+                  Gives a new version some objects first, and rolls it back if it is worse than
+                  the old one.
+                properties:
+                  steps:
+                    description: >-
+                      Each adds objects to those of the steps before it. After the last, the new
+                      version has all.
+                    items:
+                      properties:
+                        for:
+                          description: How long it lasts at least. Without this it waits for `kopje rollout promote`.
+                          pattern: ^ *([0-9.]+ *[a-zA-Zµ]+ *)+$
+                          type: string
+                        minObjects:
+                          description: >-
+                            On how many objects the new version must have succeeded for the step to end by
+                            itself. By default 1.
+                          minimum: 0
+                          type: integer
+                        percent:
+                          description: The share of all objects, chosen by their UIDs.
+                          maximum: 100
+                          minimum: 1
+                          type: integer
+                        selector:
+                          description: The objects with these labels, in place of a percent.
+                          properties:
+                            matchExpressions:
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  operator:
+                                    description: In, NotIn, Exists or DoesNotExist.
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              type: object
+                          type: object
+                      type: object
+                    type: array
+                required:
+                - steps
+                type: object
               serviceAccount:
                 description: The ServiceAccount of this namespace that it runs as.
                 pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
@@ -325,6 +387,55 @@ spec:
               replicas:
                 description: How many replicas have it loaded.
                 type: integer
+              rollout:
+                description: The latest rollout.
+                properties:
+                  deletions:
+                    description: How many deletions have counted towards that.
+                    minimum: 0
+                    type: integer
+                  guarded:
+                    description: Whether maxDeletions still applies.
+                    type: boolean
+                  message:
+                    description: What it waits for, or why it was held or aborted.
+                    type: string
+                  newVersion:
+                    type: string
+                  objects:
+                    description: How many objects the steps so far give to the new version.
+                    minimum: 0
+                    type: integer
+                  oldVersion:
+                    type: string
+                  phase:
+                    description: Progressing, Held, Aborted or Complete.
+                    enum:
+                    - Progressing
+                    - Held
+                    - Aborted
+                    - Complete
+                    type: string
+                  reason:
+                    description: "Why it was aborted: Failures, Trap, Loop or Requested."
+                    type: string
+                  since:
+                    description: When its phase or step last changed.
+                    type: string
+                  started:
+                    type: string
+                  step:
+                    description: Counted from 1. Left out after the last.
+                    minimum: 0
+                    type: integer
+                  steps:
+                    minimum: 0
+                    type: integer
+                  succeeded:
+                    description: On how many of those it has succeeded.
+                    minimum: 0
+                    type: integer
+                type: object
               version:
                 description: The version that runs.
                 type: string
