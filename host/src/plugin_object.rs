@@ -152,7 +152,7 @@ impl Content {
             yaml: parts
                 .spec
                 .iter()
-                .map(|(key, value)| format!("{key}: {value}\n"))
+                .map(|(key, value)| format!("{key}: {}\n", kopje_cluster::as_yaml(value.get())))
                 .collect(),
             status: parts.status,
         };
@@ -165,6 +165,17 @@ impl Content {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn any_text_in_a_spec_is_the_same_as_yaml() {
+        let spec = serde_json::json!({"config": {"text": "a\u{7f}\u{85}\u{2028}b"}});
+        let json = serde_json::json!({"metadata": {"name": "a", "generation": 1}, "spec": spec});
+        let object = Object::parse(&json.to_string(), &OwnResource::Plugins.view(false)).unwrap();
+        assert_eq!(
+            serde_saphyr::from_str::<Value>(&Content::of(&object).yaml).unwrap(),
+            spec
+        );
+    }
 
     #[test]
     fn a_tenants_id_is_stable_and_unlike_any_other() {

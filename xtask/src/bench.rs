@@ -15,6 +15,7 @@ pub(crate) fn bench(arguments: &[String]) -> Result<()> {
     run(&mut cargo(
         "build --locked --release --package kopje --package kopje-bench",
     ))?;
+    build::scripted_echo(&target().join("release/kopje"))?;
     step("Measuring; leave the machine alone meanwhile");
     run(command(target().join("release/kopje-bench")).args(arguments))
 }

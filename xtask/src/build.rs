@@ -95,6 +95,19 @@ pub(crate) fn python_example(kopje: &Path) -> Result<()> {
     )
 }
 
+/// Leaves `echo` in Python and in TypeScript in their projects' `dist`.
+pub(crate) fn scripted_echo(kopje: &Path) -> Result<()> {
+    ["python", "typescript"].iter().try_for_each(|language| {
+        scripted(
+            kopje,
+            &root().join("plugins/echo").join(language),
+            language,
+            "echo",
+        )
+        .map(drop)
+    })
+}
+
 /// Leaves the tests' other projects in Python and TypeScript in
 /// `target/fixtures/NAME-LANGUAGE.wasm`.
 pub(crate) fn scripted_plugins(kopje: &Path) -> Result<()> {

@@ -20,9 +20,9 @@ fn escape(json: &str, is_escaped: impl Fn(char) -> bool) -> String {
     escaped
 }
 
-/// Server-side apply parses its body as YAML, which takes some characters for line breaks and
+/// Server-side apply, for one, parses JSON as YAML, which takes some characters for line breaks and
 /// refuses others.
-pub(crate) fn as_yaml(json: &str) -> String {
+pub fn as_yaml(json: &str) -> String {
     let is_special = |c| {
         matches!(
             c,

@@ -25,6 +25,7 @@ mod leases;
 pub use client::{Client, RequestCounts};
 pub use config::{ConnectError, is_loopback, proxy_of_environment};
 pub use discovery::Discovery;
+pub use escaping::as_yaml;
 pub use events::EventPoster;
 pub use leases::{LeaseState, Leases};
 pub use watch::{WatchSink, watch};

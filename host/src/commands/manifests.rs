@@ -70,6 +70,22 @@ pub(super) async fn manifests(mut options: Options) -> Result<()> {
         .remove("source")
         .and_then(|source| source.as_str()?.parse().ok());
     spec.remove("refresh");
+    let account = spec
+        .get("serviceAccount")
+        .and_then(Value::as_str)
+        .and_then(|account| account.split_once('/'));
+    if let Some((namespace, _)) = account {
+        ensure!(
+            namespace == *options.namespace.get_or_insert_with(|| namespace.into()),
+            "its serviceAccount is in {namespace}; give that as --namespace, or name only the account"
+        );
+    }
+    ensure!(
+        options.cluster
+            || !(spec.contains_key("folders")
+                || json!(spec).to_string().contains(r#""valueFrom":{"env":"#)),
+        "a Plugin has no folders, and none of the host's variables; remove those from its settings, or give --cluster"
+    );
     let Fetched {
         bundle,
         source,

@@ -1,10 +1,10 @@
-//! The two exchanges with a registry that oci-client cannot be left to: it takes any failure of a
-//! token server for a wrong password, and reads only the first page of referrers.
+//! The exchanges with a registry that oci-client cannot be left to: it takes any failure of a token
+//! server for a wrong password, reads a manifest of any size, and only the first page of referrers.
 
-use super::artifact::LARGEST_DOCUMENT;
+use super::artifact::{LARGEST_DOCUMENT, digest_of};
 use anyhow::{Context, Result, bail, ensure};
-use http::StatusCode;
-use http::header::{LINK, WWW_AUTHENTICATE};
+use http::header::{ACCEPT, LINK, WWW_AUTHENTICATE};
+use http::{Method, StatusCode};
 use oci_client::Reference;
 use oci_client::secrets::RegistryAuth;
 use reqwest::{RequestBuilder, Response, Url};
@@ -44,7 +44,7 @@ fn with_auth(request: RequestBuilder, auth: &RegistryAuth) -> RequestBuilder {
     }
 }
 
-async fn read_json(mut response: Response, from: &'static str) -> Result<Value> {
+async fn read(mut response: Response, from: &'static str, limit: u64) -> Result<Vec<u8>> {
     ensure!(
         response.status().is_success(),
         Refusal {
@@ -56,14 +56,26 @@ async fn read_json(mut response: Response, from: &'static str) -> Result<Value> 
     while let Some(chunk) = response.chunk().await? {
         body.extend_from_slice(&chunk);
         ensure!(
-            body.len() as u64 <= 4 * LARGEST_DOCUMENT,
-            "{from} answers with more than 4 MiB"
+            body.len() as u64 <= limit,
+            "the answer of {from} is larger than {} MiB",
+            limit >> 20
         );
     }
+    Ok(body)
+}
+
+async fn read_json(response: Response, from: &'static str) -> Result<Value> {
+    let body = read(response, from, 4 * LARGEST_DOCUMENT).await?;
     // The parser's message could quote a token.
     serde_json::from_slice(&body)
         .ok()
         .with_context(|| format!("{from} does not answer in JSON"))
+}
+
+/// Whether a tenant's registry may send the host there. A cloud's metadata service would give the
+/// host's token, which the registry is then shown.
+pub(super) fn is_safe_for_tenant(url: &Url, root: &Url) -> bool {
+    url.scheme() == "https" || url.host() == root.host()
 }
 
 fn is_temporary(status: StatusCode) -> bool {
@@ -110,9 +122,8 @@ impl Direct {
         let mut url: Url = parameter("realm")
             .and_then(|realm| realm.parse().ok())
             .context("the registry names no token server")?;
-        // A cloud's metadata service would give the host's token, which the registry is then shown.
         ensure!(
-            !self.is_tenants || url.scheme() == "https" || url.host() == self.root.host(),
+            !self.is_tenants || is_safe_for_tenant(&url, &self.root),
             "its token server is on another host, and has no TLS"
         );
         url.query_pairs_mut().append_pair(
@@ -133,6 +144,58 @@ impl Direct {
         Ok(RegistryAuth::Bearer(
             token.context("its token server gives no token")?.into(),
         ))
+    }
+
+    fn ask_for_manifest(
+        &self,
+        method: Method,
+        reference: &Reference,
+        auth: &RegistryAuth,
+        kinds: &str,
+    ) -> Result<RequestBuilder> {
+        let name = reference.digest().or(reference.tag()).unwrap_or("latest");
+        let url = self
+            .root
+            .join(&format!("./{}/manifests/{name}", reference.repository()))?;
+        Ok(with_auth(self.http.request(method, url), auth).header(ACCEPT, kinds))
+    }
+
+    /// `kinds` are media types.
+    pub(super) async fn manifest(
+        &self,
+        reference: &Reference,
+        auth: &RegistryAuth,
+        kinds: &str,
+    ) -> Result<Vec<u8>> {
+        let request = self.ask_for_manifest(Method::GET, reference, auth, kinds)?;
+        read(request.send().await?, "the registry", LARGEST_DOCUMENT).await
+    }
+
+    /// Registries count no HEAD against their limits, but not all of them put the digest there.
+    pub(super) async fn digest(
+        &self,
+        reference: &Reference,
+        auth: &RegistryAuth,
+        kinds: &str,
+    ) -> Result<String> {
+        let head = self
+            .ask_for_manifest(Method::HEAD, reference, auth, kinds)?
+            .send()
+            .await?;
+        let named = head
+            .headers()
+            .get("docker-content-digest")
+            .filter(|_| head.status().is_success());
+        match named.and_then(|digest| digest.to_str().ok()) {
+            Some(digest)
+                if digest
+                    .strip_prefix("sha256:")
+                    .is_some_and(|hex| hex::decode(hex).is_ok()) =>
+            {
+                Ok(digest.into())
+            }
+            _ => Ok(digest_of(&self.manifest(reference, auth, kinds).await?)),
+        }
     }
 
     /// The descriptors of all that refers to a manifest; none if the registry has no API for that,

@@ -3,7 +3,7 @@
 use super::advice::explain;
 use super::artifact::{CRDS_LAYER, LARGEST_CRDS, WASM_LAYER, digest_of};
 use super::credentials::{credentials, credentials_in};
-use super::direct::Direct;
+use super::direct::{Direct, is_safe_for_tenant};
 use super::location::Location;
 use super::session::{MANIFEST, Pulled, REQUEST_TIMEOUT, Session};
 use super::signatures::{Keys, Signature};
@@ -12,6 +12,7 @@ use crate::tls;
 use anyhow::{Result, bail, ensure};
 use oci_client::Client;
 use oci_client::client::{ClientConfig, ClientProtocol};
+use reqwest::redirect::Policy;
 use serde_json::{Map, Value, json};
 use std::sync::Arc;
 use std::time::Duration;
@@ -83,12 +84,20 @@ impl Registries {
             .connect_timeout(REQUEST_TIMEOUT)
             .read_timeout(REQUEST_TIMEOUT);
         let http = if is_loopback { http.no_proxy() } else { http };
-        let root = format!(
+        let root: reqwest::Url = format!(
             "{}://{}/v2/",
             if is_plain { "http" } else { "https" },
             reference.resolve_registry()
         )
         .parse()?;
+        let (is_tenants, own) = (self.is_tenants, root.clone());
+        let http = http.redirect(Policy::custom(move |attempt| {
+            if is_tenants && !is_safe_for_tenant(attempt.url(), &own) {
+                attempt.error("it redirects to another host that has no TLS")
+            } else {
+                Policy::default().redirect(attempt)
+            }
+        }));
         tls::provider();
         let wanted = reference.clone();
         let pull_secrets = self.pull_secrets.clone();

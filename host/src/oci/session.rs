@@ -18,6 +18,9 @@ pub(super) const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 
 const INDEX: &str = "application/vnd.oci.image.index.v1+json";
 
+/// Accepted so that an image is found, and can be said to be no plugin.
+const DOCKER_KINDS: &str = "application/vnd.docker.distribution.manifest.v2+json, application/vnd.docker.distribution.manifest.list.v2+json";
+
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Each costs a request or two.
@@ -41,13 +44,16 @@ impl Session {
         if let Some(digest) = self.reference.digest() {
             return Ok(digest.into());
         }
-        Ok(timeout(
+        timeout(
             REQUEST_TIMEOUT,
-            self.client
-                .fetch_manifest_digest(&self.reference, &self.auth),
+            self.direct.digest(
+                &self.reference,
+                &self.auth,
+                &[MANIFEST, INDEX, DOCKER_KINDS].join(", "),
+            ),
         )
         .await
-        .context("the registry does not answer")??)
+        .context("the registry does not answer")?
     }
 
     /// Null for one that is absent or unusable. A failure must not pass for the lack of a
@@ -67,14 +73,7 @@ impl Session {
     }
 
     async fn manifest(&self, reference: &Reference, kind: &str) -> Result<(String, Value)> {
-        let (bytes, _) = self
-            .client
-            .pull_manifest_raw(reference, &self.auth, &[kind])
-            .await?;
-        ensure!(
-            bytes.len() as u64 <= LARGEST_DOCUMENT,
-            "its manifest is larger than 1 MiB"
-        );
+        let bytes = self.direct.manifest(reference, &self.auth, kind).await?;
         ensure!(
             reference
                 .digest()
@@ -82,7 +81,7 @@ impl Session {
             "its manifest does not have the digest that names it"
         );
         Ok((
-            String::from_utf8(bytes.to_vec())?,
+            String::from_utf8(bytes.clone())?,
             serde_json::from_slice(&bytes).context("its manifest is not JSON")?,
         ))
     }

@@ -3,7 +3,7 @@
 use super::listing::{File, Files};
 use super::plugin_file::{Attempt, PluginFile};
 use super::refusal::report_refusal;
-use super::running::{outdated, tenancy_changed};
+use super::running::{follow_rights, outdated};
 use super::source::Source;
 use super::throttle::LoadThrottle;
 use crate::load::bundle::Bundle;
@@ -14,7 +14,9 @@ use jiff::Timestamp;
 use kopje_engine::Backoff;
 use std::sync::Arc;
 use std::time::Duration;
+use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 /// For delete-then-copy.
 const UNLOAD_GRACE: Duration = Duration::from_secs(2);
@@ -41,6 +43,7 @@ enum Reload {
 pub(super) struct FileLoader {
     file: PluginFile,
     throttle: Arc<LoadThrottle>,
+    rights_changed: Arc<Notify>,
     was_incomplete: bool,
     /// What was last reported, and for which build.
     reported: Option<(LoadFailure, Option<String>)>,
@@ -51,6 +54,7 @@ impl FileLoader {
         Self {
             file,
             throttle,
+            rights_changed: Arc::default(),
             was_incomplete: false,
             reported: None,
         }
@@ -59,6 +63,14 @@ impl FileLoader {
     /// Returns its stem, once no file has it and its plugin is unloaded.
     pub(super) async fn follow(mut self, first_load: Loading) -> String {
         let status = self.file.services().status.clone();
+        let _rights = tenant_of(&self.file.stem).map(|_| {
+            let following = follow_rights(
+                self.file.supervisor.clone(),
+                self.file.stem.clone(),
+                self.rights_changed.clone(),
+            );
+            AbortOnDropHandle::new(tokio::spawn(following))
+        });
         let mut first_load = Some(first_load);
         loop {
             let files = self
@@ -173,7 +185,7 @@ impl FileLoader {
         };
         tokio::select! {
             () = self.file.changed(files) => Reload::ChangedFiles,
-            () = tenancy_changed(&self.file.supervisor, name, &self.file.stem) => Reload::SameFiles,
+            () = self.rights_changed.notified() => Reload::SameFiles,
             () = is_outdated => Reload::SameFiles,
             () = attempt.source_updated(&services.context) => Reload::SameFiles,
         }
@@ -243,6 +255,7 @@ impl FileLoader {
             () = self.file.changed(files) => Reload::ChangedFiles,
             () = attempt.source_updated(&services.context) => Reload::SameFiles,
             () = attempt.secrets_changed(&services.context, &self.file.stem) => Reload::SameFiles,
+            () = self.rights_changed.notified() => Reload::SameFiles,
         }
     }
 

@@ -5,12 +5,14 @@ use crate::load::account::current_tenancy;
 use crate::load::bundle::Bundle;
 use crate::load::candidate::Candidate;
 use crate::load::error::{LoadFailure, LoadFailureKind};
-use crate::plugin_object::tenant_of;
+use crate::plugin_object::ObjectName;
 use crate::supervisor::PluginSupervisor;
 use crate::supervisor::services::Services;
 use kopje_engine::Role;
 use std::future::pending;
+use std::sync::Arc;
 use std::time::Duration;
+use tokio::sync::Notify;
 use tokio::time::sleep;
 
 const RIGHTS_INTERVAL: Duration = Duration::from_secs(60);
@@ -80,13 +82,21 @@ pub(super) async fn outdated(services: &Services, name: &str, stem: &str, bundle
     }
 }
 
-/// Resolves when the rights of a tenant's account have changed in a way that takes a new load. A
-/// plugin that has more than its account allows now is stopped first.
-pub(super) async fn tenancy_changed(supervisor: &PluginSupervisor, name: &str, stem: &str) {
+/// Tells `changed` when the rights of a tenant's account have changed in a way that takes a new load.
+/// A plugin that has more than its account allows now is stopped first. It never ends, so that no
+/// edit or failed load can put a check off.
+pub(super) async fn follow_rights(
+    supervisor: Arc<PluginSupervisor>,
+    stem: String,
+    changed: Arc<Notify>,
+) {
     let services = supervisor.services();
-    if tenant_of(stem).is_none() {
-        return pending().await;
-    }
+    let (name, stem) = (
+        &ObjectName::of_stem(&stem)
+            .map(ObjectName::id)
+            .unwrap_or_default(),
+        &stem,
+    );
     loop {
         sleep(RIGHTS_INTERVAL.mul_f64(0.75 + fastrand::f64() / 4.0)).await;
         let Some((Candidate { version, .. }, _)) = running_from(services, name, stem) else {
@@ -107,7 +117,7 @@ pub(super) async fn tenancy_changed(supervisor: &PluginSupervisor, name: &str, s
             tracing::warn!(plugin = %version.title(), "it is stopped, since its account is gone or has lost a right");
             supervisor.suspend(name, stem).await;
         }
-        return;
+        changed.notify_one();
     }
 }
 

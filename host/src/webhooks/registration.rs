@@ -7,6 +7,7 @@ use super::certificates::Certificates;
 use super::configuration::Configurations;
 use super::registered::{ADMISSION, Registered};
 use crate::election::replica::Election;
+use crate::load::error::LoadFailureKind;
 use crate::plugin_object::{is_object, tenant_of};
 use crate::status::HostStatus;
 use kopje_engine::{ApiError, Engine, Role, Webhook};
@@ -253,10 +254,17 @@ impl Registrar {
         let is_loading = self.status.is_loading();
         let status = self.status.lock();
         let may_be_unlisted = status.lacks_objects && is_object(stem);
+        // A tenant's may not load since its account is gone, and must then block nothing.
+        let failure = status
+            .attempts
+            .get(stem)
+            .and_then(|attempt| attempt.failure.as_ref());
+        let is_refused_tenant = tenant_of(stem).is_some()
+            && failure.is_some_and(|failure| failure.kind != LoadFailureKind::Outage);
         let is_absent = status.has_started
             && !is_loading
             && !may_be_unlisted
-            && !status.errors.contains_key(stem)
+            && (is_refused_tenant || !status.errors.contains_key(stem))
             && !status.active.contains_key(plugin);
         is_nowhere_else && (status.unloaded.contains(plugin) || is_absent)
     }

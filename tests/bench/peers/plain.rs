@@ -1,11 +1,11 @@
 //! The echo workload as most would write it with kube-rs: a `Controller` on `DynamicObject`, with
-//! every default.
+//! a bound on its concurrency, without which each object of a backlog would open a connection.
 //!
 //! Its arguments are the resource's plural and kind.
 
 use futures::StreamExt;
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
-use kube::runtime::controller::{Action, Controller};
+use kube::runtime::controller::{Action, Config, Controller};
 use kube::runtime::watcher;
 use kube::{Client, ResourceExt};
 use serde_json::json;
@@ -40,7 +40,8 @@ async fn main() -> anyhow::Result<()> {
     let client = Client::try_default().await?;
     let resource = ApiResource::from_gvk_with_plural(&kind, &arguments[1]);
     let api = Api::<DynamicObject>::all_with(client.clone(), &resource);
-    let controller = Controller::new_with(api, watcher::Config::default(), resource.clone());
+    let controller = Controller::new_with(api, watcher::Config::default(), resource.clone())
+        .with_config(Config::default().concurrency(32));
     let retry = |_, _: &kube::Error, _| Action::requeue(Duration::from_secs(1));
     controller
         .run(reconcile, retry, Arc::new((client, resource)))

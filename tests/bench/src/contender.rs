@@ -157,6 +157,11 @@ fn mebibytes(process: &Path, file: &str, key: &str) -> Result<f64> {
     Ok(kibibytes.context("the process has ended")? / 1024.0)
 }
 
+/// The resident memory of the benchmark itself.
+pub(crate) fn own_memory() -> Result<f64> {
+    mebibytes(Path::new("/proc/self"), "status", "VmRSS:")
+}
+
 impl Contender {
     fn process(&self) -> PathBuf {
         format!("/proc/{}", self.child.id()).into()

@@ -1,4 +1,5 @@
-//! A hundred operators, each with its own kind: in one host, and as native processes.
+//! A hundred operators, each with its own kind: in one host, and as native processes. Then a
+//! thousand in one host.
 
 use crate::Bench;
 use crate::contender::{Contender, distinct};
@@ -6,10 +7,12 @@ use crate::objects::Objects;
 use crate::report::{Report, median_of};
 use anyhow::Result;
 use kopje_control_plane::wait_for;
+use serde_json::json;
 use std::thread::sleep;
 use std::time::Duration;
 
 const OPERATORS: usize = 100;
+const MANY: usize = 1000;
 const OBJECTS: usize = 10;
 const IDLE_TIME: Duration = Duration::from_secs(20);
 
@@ -71,5 +74,28 @@ pub(crate) fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
     );
     report.at_most("That host when idle, of a core", idle, "%", 0.5);
     report.figure("Those processes when idle, of a core", native_idle, "%");
+    thousand(bench, report, &kinds)
+}
+
+/// Ten share each kind, since a thousand CRDs would mostly measure the API server. Each has
+/// one object of its own.
+fn thousand(bench: &Bench, report: &mut Report, kinds: &[Objects]) -> Result<()> {
+    let mut files = Vec::new();
+    for n in 0..MANY {
+        let resource = format!("{}.examples.kopje.dev", kinds[n % OPERATORS].plural);
+        let config =
+            json!({"resource": resource, "version": "many", "name": format!("o{}", n / OPERATORS)});
+        let mut plugin = bench.plugin(&format!("p{n}"), "fixtures/mirror.wasm", config)?;
+        plugin[1].1 = distinct(&plugin[1].1);
+        files.extend(plugin);
+    }
+    bench.compile(&files)?;
+    let [memory, idle] = median_of(bench.options.rounds, |_| {
+        let host = bench.compile(&files)?;
+        host.await_lines("handled", MANY)?;
+        settle(kinds, "many", &[host])
+    })?;
+    report.at_most("1,000 plugins, PSS", memory, " MiB", 512.0);
+    report.at_most("That host when idle, of a core", idle, "%", 1.0);
     Ok(())
 }

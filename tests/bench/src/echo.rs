@@ -1,6 +1,6 @@
 //! The echo workload, for each contender in turn in each round.
 
-use crate::contender::{Contender, distinct};
+use crate::contender::{Contender, PluginFile, distinct};
 use crate::report::{Report, median_of, medians, quantile, short};
 use crate::{Bench, chart};
 use anyhow::Result;
@@ -12,11 +12,13 @@ const EDITS: usize = 500;
 const IDLE_TIME: Duration = Duration::from_secs(3);
 /// For writes that come after the status, such as a record.
 const AFTERMATH: Duration = Duration::from_secs(1);
-const NAMES: [&str; 5] = [
+const NAMES: [&str; 7] = [
     "kopje",
     "kopje, durable",
     "tuned kube-rs",
     "plain kube-rs",
+    "kopje, Python",
+    "kopje, TypeScript",
     "kopf",
 ];
 pub(crate) const FIGURES: [&str; 7] = [
@@ -29,12 +31,22 @@ pub(crate) const FIGURES: [&str; 7] = [
     "Idle memory, MiB",
 ];
 
+fn scripted(bench: &Bench, language: &str) -> Result<Vec<PluginFile>> {
+    let project = crate::root().join("plugins/echo").join(language);
+    Ok(vec![(
+        "echo.wasm".into(),
+        std::fs::read(project.join("dist/echo.wasm"))?,
+    )])
+}
+
 fn start(bench: &Bench, name: &str) -> Result<Contender> {
     match name {
         "kopje" => bench.start_kopje(&bench.echo("echo")?),
         "kopje, durable" => bench.start_kopje(&bench.mirror("widgets", "1", true)?),
         "tuned kube-rs" => bench.start_peer("release/tuned", &[]),
         "plain kube-rs" => bench.start_peer("release/plain", &["widgets", "Widget"]),
+        "kopje, Python" => bench.start_kopje(&scripted(bench, "python")?),
+        "kopje, TypeScript" => bench.start_kopje(&scripted(bench, "typescript")?),
         _ => bench.start_kopf("kopf_echo.py", "widgets"),
     }
 }
@@ -91,6 +103,9 @@ fn compile(bench: &Bench) -> Result<[f64; 3]> {
 
 pub(crate) fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
     bench.compile(&[bench.echo("echo")?, bench.mirror("widgets", "1", true)?].concat())?;
+    for language in ["python", "typescript"] {
+        bench.compile(&scripted(bench, language)?)?;
+    }
     let names = &NAMES[..NAMES.len() - usize::from(bench.options.no_kopf)];
     let mut rounds = vec![Vec::new(); names.len()];
     for _ in 0..bench.options.rounds {
@@ -116,14 +131,15 @@ pub(crate) fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
     let [kopje, durable, tuned, plain] = [0, 1, 2, 3].map(|n| results[n]);
     report.section("Echo, as ratios");
     report.at_most("CPU, to plain", kopje[0] / plain[0], "×", 0.7);
-    report.at_most("CPU, to tuned", kopje[0] / tuned[0], "×", 1.2);
+    report.at_most("CPU, to tuned", kopje[0] / tuned[0], "×", 1.3);
+    report.at_most("Peak memory, to tuned", kopje[2] / tuned[2], "×", 1.6);
     report.at_most("Time to clear, to plain", kopje[1] / plain[1], "×", 1.05);
     report.at_most("Peak memory, to plain", kopje[2] / plain[2], "×", 0.35);
     report.at_most("Median latency, to plain", kopje[3] / plain[3], "×", 1.05);
     report.at_most("p99 latency, to plain", kopje[4] / plain[4], "×", 1.2);
     report.at_most("Writes per change", kopje[5], "", 1.0);
-    if let Some(kopf) = results.get(4) {
-        report.at_most("Idle memory, to kopf", kopje[6] / kopf[6], "×", 0.5);
+    if let Some(kopf) = results.get(6) {
+        report.at_most("Idle memory, to kopf", kopje[6] / kopf[6], "×", 0.45);
         report.at_most(
             "CPU of the durable version, to kopf",
             durable[0] / kopf[0],

@@ -68,7 +68,7 @@ pub(crate) fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
         "Beside a plugin with a backlog of 10,000",
         backlog,
         "×",
-        3.0,
+        1.5,
     );
     widgets.clear()
 }

@@ -7,14 +7,17 @@ mod daemons;
 mod density;
 mod echo;
 mod fairness;
+mod growth;
 mod kopf;
 mod matching;
+mod nowhere;
 mod objects;
 mod report;
 mod resources;
 mod rollout;
 mod scale;
 mod swap;
+mod web_app;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
@@ -29,7 +32,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Section {
     Matching,
+    Growth,
     Echo,
+    WebApp,
     Kopf,
     Swap,
     Rollout,
@@ -93,6 +98,8 @@ fn main() -> Result<()> {
             match section {
                 Section::Matching => matching::measure(&bench, &mut report),
                 Section::Echo => echo::measure(&bench, &mut report),
+                Section::WebApp => web_app::measure(&bench, &mut report),
+                Section::Growth => growth::measure(&bench, &mut report),
                 Section::Kopf => kopf::measure(&bench, &mut report),
                 Section::Swap => swap::measure(&bench, &mut report),
                 Section::Rollout => rollout::measure(&bench, &mut report),

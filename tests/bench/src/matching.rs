@@ -1,73 +1,20 @@
 //! Pod events through the engine on one core, from the bytes of a watch to the queue.
 
 use crate::Bench;
+use crate::nowhere::Nowhere;
 use crate::report::{Report, median_of};
 use anyhow::{Context, Result, bail, ensure};
 use futures::FutureExt;
-use futures::future::{BoxFuture, pending};
 use kopje_engine::{
-    Api, ApiError, Call, Catalog, Declaration, Effect, Engine, Footprint, FootprintEdit, Guest,
-    HandlerSpec, Io, KubernetesEvent, Level, PluginSettings, Request, Resource, Response, Role,
-    Settings, SubscriptionSpec, Version, WatchEvent, WatchLine,
+    Catalog, Declaration, Effect, Engine, HandlerSpec, PluginSettings, Resource, Role, Settings,
+    SubscriptionSpec, Version, WatchEvent, WatchLine,
 };
 use serde_json::{Value, json};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 const PODS: usize = 5000;
 const EVENTS: usize = 100_000;
-
-/// No pass is started, so nothing is asked of this.
-struct Nowhere;
-
-impl Api for Nowhere {
-    fn send(&self, _: Request) -> BoxFuture<'static, Result<Response, ApiError>> {
-        pending().boxed()
-    }
-}
-
-impl Io for Nowhere {
-    fn now(&self) -> jiff::Timestamp {
-        jiff::Timestamp::now()
-    }
-    fn sleep(&self, _: Duration) -> BoxFuture<'static, ()> {
-        pending().boxed()
-    }
-    fn notify(&self) {}
-    fn is_api_down(&self) -> bool {
-        false
-    }
-
-    fn compute(&self, work: Box<dyn FnOnce() + Send>) {
-        work();
-    }
-
-    fn rediscover(&self) -> BoxFuture<'static, ()> {
-        pending().boxed()
-    }
-    fn read_footprint(&self, _: &str) -> BoxFuture<'static, Result<Footprint, String>> {
-        async { Ok(Footprint::default()) }.boxed()
-    }
-    fn edit_footprint(
-        &self,
-        _: &str,
-        _: FootprintEdit,
-        _: Role,
-    ) -> BoxFuture<'static, Result<(), String>> {
-        pending().boxed()
-    }
-    fn logs(&self, _: Level) -> bool {
-        false
-    }
-    fn report(&self, _: kopje_engine::Report) {}
-    fn post_event(&self, _: KubernetesEvent) {}
-}
-
-impl Guest for Nowhere {
-    fn handle(&self, _: Arc<Call>) -> BoxFuture<'static, Result<(), String>> {
-        pending().boxed()
-    }
-}
 
 /// A running pod as the API server sends it, with `NUMBER` and `REVISION` where its copies differ.
 fn template(bench: &Bench) -> Result<String> {

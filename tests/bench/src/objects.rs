@@ -253,6 +253,11 @@ impl Observer<'_> {
 
 /// The writes that the API server has counted on a resource, by anyone.
 pub(crate) fn writes(api: &Api, plural: &str) -> Result<f64> {
+    requests(api, plural, &["PATCH", "PUT", "APPLY"])
+}
+
+/// The same for these verbs.
+pub(crate) fn requests(api: &Api, plural: &str, verbs: &[&str]) -> Result<f64> {
     let metrics = api.send("GET", "/metrics", None)?.ok()?;
     let resource = format!("resource=\"{plural}\"");
     let series =
@@ -260,9 +265,9 @@ pub(crate) fn writes(api: &Api, plural: &str) -> Result<f64> {
             line.starts_with("apiserver_request_total{") && line.contains(&resource)
         });
     let writes = series.filter(|line| {
-        ["\"PATCH\"", "\"PUT\"", "\"APPLY\""]
+        verbs
             .iter()
-            .any(|verb| line.contains(verb))
+            .any(|verb| line.contains(&format!("verb=\"{verb}\"")))
     });
     Ok(writes
         .filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok())

@@ -77,7 +77,7 @@ pub(crate) fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
         "From rename to first call, with a cached build",
         cached,
         " ms",
-        100.0,
+        15.0,
     );
     report.figure("The same with a new build", fresh, " ms");
     report.figure("Compiling alone", compiling, " ms");

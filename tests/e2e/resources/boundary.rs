@@ -124,10 +124,17 @@ fn it_cannot_run_as_the_host_or_as_an_account_that_is_gone() {
     let thing = format!("{shop}/a");
     t.create("things", &thing, json!({}));
     until(|| t.get("things", &thing), is_marked);
+    // The old version goes on beside a spec that fails, and is still checked.
+    expect_load_error(
+        &t,
+        &app,
+        json!({"limits": {"memory": "64Gi"}}),
+        "keeps serving",
+    );
     t.delete("serviceaccounts", &format!("{shop}/team"));
-    assert_eq!(
-        expect_reason(&t, &app, "LoadFailed")["status"]["version"],
-        Value::Null
+    until(
+        || t.send("GET", &path(&app), Value::Null)["status"]["version"].take(),
+        Value::is_null,
     );
     assert!(is_marked(&t.get("things", &thing)));
 }
@@ -393,4 +400,29 @@ fn it_gets_no_more_than_the_caps() {
     t.command("run")
         .args(["--plugin-resources", "--tenant-limit=memmory=1Mi"])
         .says(1, "did you mean `memory`?");
+}
+
+#[test]
+fn its_registry_gets_neither_a_token_from_elsewhere_nor_the_hosts_memory() {
+    let t = started(&[]);
+    let app = format!("{}/app", tenant(&t, &["things"]));
+    let elsewhere = Mock::start();
+    let target = elsewhere.url.replace("127.0.0.1", "localhost");
+    let tokens = serve(move |_, _, _| Answer::new(302, "").with("Location", &target));
+    let challenge = format!(r#"Bearer realm="http://{tokens}/token""#);
+    let redirecting =
+        serve(move |_, _, _| Answer::new(401, "").with("WWW-Authenticate", &challenge));
+    let large = serve(|_, _, _| Answer::new(200, " ".repeat(2 << 20)));
+    for (registry, why) in [
+        (redirecting, "another host that has no TLS"),
+        (large, "larger than 1 MiB"),
+    ] {
+        expect_load_error(
+            &t,
+            &app,
+            json!({"source": format!("oci://{registry}/app:1")}),
+            why,
+        );
+    }
+    assert!(elsewhere.seen().is_empty());
 }

@@ -66,7 +66,7 @@ pub(super) fn rollout(t: &Test, arguments: &str) -> std::process::Command {
 #[track_caller]
 pub(super) fn expect_rollout(t: &Test, parts: &[&str]) -> Value {
     until(
-        || t.status()["rollouts"][0].take(),
+        || t.status()["rollouts"][0].clone(),
         |seen| parts.iter().all(|part| seen.to_string().contains(part)),
     )
 }

@@ -136,7 +136,8 @@ impl Controller {
         (self.ordered, self.kept) = (None, None);
         while !self.is_done() {
             changes.mark_unchanged();
-            if self.reconcile().await.is_err() {
+            // A tenant that has lost a right is stopped, and only a new load may start it again.
+            if self.running().is_none() || self.reconcile().await.is_err() {
                 self.withdraw().await;
                 return None;
             }
@@ -358,10 +359,9 @@ impl Controller {
         }
         let old = old_version::load(services, &self.stem, &known, &self.loaded).await?;
         if let Some(rollout) = self.record.rollout.as_mut().filter(|_| {
-            !self
-                .stored
+            self.stored
                 .as_ref()
-                .is_some_and(|(stored, _)| stored.rollout.is_some())
+                .is_none_or(|(stored, _)| stored.rollout.is_none())
         }) {
             old.version
                 .label()

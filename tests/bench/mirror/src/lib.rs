@@ -9,6 +9,8 @@ struct Config {
     version: String,
     #[serde(default)]
     durable: bool,
+    /// Of the only object to handle.
+    name: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -28,17 +30,21 @@ fn register(on: &mut Registry) -> Result<()> {
         resource,
         version,
         durable,
+        name,
     } = kopje_sdk::config()?;
     let echo = move |cx: &Context| {
         cx.patch()
             .status(json!({"echo": cx.object::<Object>()?.spec.n, "version": version}));
         Ok(())
     };
-    if durable {
+    let handler = if durable {
         on.create("echo", echo).and_update()
     } else {
         on.reconcile("echo", echo)
     }
     .resource(&resource);
+    if let Some(name) = name {
+        handler.name(&name);
+    }
     Ok(())
 }

@@ -1,0 +1,62 @@
+//! The world of an engine that is measured alone.
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, pending};
+use kopje_engine::{
+    Api, ApiError, Call, Footprint, FootprintEdit, Guest, Io, KubernetesEvent, Level, Request,
+    Response, Role,
+};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// It answers no request, and as a guest does nothing.
+pub(crate) struct Nowhere;
+
+impl Api for Nowhere {
+    fn send(&self, _: Request) -> BoxFuture<'static, Result<Response, ApiError>> {
+        pending().boxed()
+    }
+}
+
+impl Io for Nowhere {
+    fn now(&self) -> jiff::Timestamp {
+        jiff::Timestamp::now()
+    }
+    fn sleep(&self, _: Duration) -> BoxFuture<'static, ()> {
+        pending().boxed()
+    }
+    fn notify(&self) {}
+    fn is_api_down(&self) -> bool {
+        false
+    }
+
+    fn compute(&self, work: Box<dyn FnOnce() + Send>) {
+        work();
+    }
+
+    fn rediscover(&self) -> BoxFuture<'static, ()> {
+        pending().boxed()
+    }
+    fn read_footprint(&self, _: &str) -> BoxFuture<'static, Result<Footprint, String>> {
+        async { Ok(Footprint::default()) }.boxed()
+    }
+    fn edit_footprint(
+        &self,
+        _: &str,
+        _: FootprintEdit,
+        _: Role,
+    ) -> BoxFuture<'static, Result<(), String>> {
+        pending().boxed()
+    }
+    fn logs(&self, _: Level) -> bool {
+        false
+    }
+    fn report(&self, _: kopje_engine::Report) {}
+    fn post_event(&self, _: KubernetesEvent) {}
+}
+
+impl Guest for Nowhere {
+    fn handle(&self, _: Arc<Call>) -> BoxFuture<'static, Result<(), String>> {
+        async { Ok(()) }.boxed()
+    }
+}
