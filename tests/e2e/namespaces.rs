@@ -142,3 +142,38 @@ fn the_hosts_namespaces_may_be_patterns_and_are_followed_as_they_come() {
     kopje(&t.dir, "run --plugins . --namespace team-*,,a")
         .says(2, "is not a namespace or a pattern");
 }
+
+#[test]
+fn two_releases_with_their_own_namespaces_never_both_handle_an_object() {
+    let handlers =
+        json!({"id": "main", "on": ["create", "update", "delete"], "resource": "things"});
+    let mut releases = [Test::new(), Test::new()];
+    for release in &mut releases {
+        release.flags.push("--leader-elect".into());
+        release.put_puppet("puppet", json!({"config": {"handlers": handlers}}));
+        release.start();
+        release.create("things", &release.namespace, json!({}));
+        release.await_calls("main", 1);
+    }
+    // Each now starts with the other's records and finalizers in the cluster.
+    for release in &mut releases {
+        release.restart();
+        release.patch("things", &release.namespace, spec(json!({"n": 1})));
+        release.await_calls("main", 2);
+    }
+    for release in &releases {
+        release.delete("things", &release.namespace);
+        release.expect_gone("things", &release.namespace);
+    }
+    for (release, other) in [(&releases[0], &releases[1]), (&releases[1], &releases[0])] {
+        let history =
+            ["create", "update", "delete"].map(|cause| format!("{cause} {}", release.namespace));
+        assert_eq!(release.history("main"), history);
+        let requests = release.proxy.requests("", "");
+        assert!(
+            requests
+                .iter()
+                .all(|request| !request.path.contains(&other.namespace))
+        );
+    }
+}

@@ -1,8 +1,9 @@
 //! Compiled code on disk, keyed by the component's content and the engine's version and settings.
 //!
-//! An entry is copied into memory and checked against its digest before use, never mapped, so a
+//! An entry is copied and checked against its digest before use, never mapped itself, so a
 //! file that is damaged or overwritten costs a compilation and cannot crash the host.
 
+use crate::code::Code;
 use crate::error::LoadError;
 use sha2::{Digest, Sha256};
 use std::fs;
@@ -13,7 +14,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 use tokio::sync::Semaphore;
-use wasmtime::component::Component;
 
 /// Past this, the entries that were used longest ago are removed.
 const SIZE_LIMIT: u64 = 1 << 30;
@@ -48,7 +48,7 @@ impl Cache {
         ))
     }
 
-    pub(crate) async fn read(self: Arc<Self>, wasm: Arc<[u8]>) -> Option<Component> {
+    pub(crate) async fn read(self: Arc<Self>, wasm: Arc<[u8]>) -> Option<Code> {
         let this = self.clone();
         let _turn = this.reads.acquire().await;
         let read = move || {
@@ -65,7 +65,7 @@ impl Cache {
         self: Arc<Self>,
         wasm: Arc<[u8]>,
         code: Vec<u8>,
-    ) -> Result<Component, LoadError> {
+    ) -> Result<Code, LoadError> {
         let write = move || {
             if let Some(dir) = &self.dir
                 && let Err(error) =
@@ -87,11 +87,9 @@ impl Cache {
         })
     }
 
-    #[expect(unsafe_code, reason = "wasmtime can only load compiled code on trust")]
-    fn load(&self, code: &[u8]) -> wasmtime::Result<Component> {
-        // SAFETY: the bytes come from our own compiler, directly or through a private folder and a
-        // digest check, and wasmtime copies them.
-        unsafe { Component::deserialize(&self.engine, code) }
+    /// The bytes come from our own compiler, directly or through a private folder and a digest check.
+    fn load(&self, bytes: &[u8]) -> wasmtime::Result<Code> {
+        Code::load(&self.engine, bytes, self.dir.as_deref())
     }
 
     fn trim(dir: &Path) -> io::Result<()> {

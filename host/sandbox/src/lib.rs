@@ -5,6 +5,7 @@
 
 mod allowed_host;
 mod cgroup;
+mod code;
 mod cpu;
 mod error;
 mod limits;

@@ -106,7 +106,7 @@ impl Sandbox {
         time_limit: Duration,
     ) -> Result<(Component, v1::Template), LoadError> {
         inspect::check_component(&wasm)?;
-        let component = match self.cache.clone().read(wasm.clone()).await {
+        let code = match self.cache.clone().read(wasm.clone()).await {
             Some(component) => component,
             None => {
                 let _turn = self.compilations.acquire().await;
@@ -122,7 +122,8 @@ impl Sandbox {
                 self.cache.clone().write(wasm, compiled).await?
             }
         };
-        let template = v1::Template::new(&self.linker, &component).map_err(LoadError::Invalid)?;
+        let component = code.component.clone();
+        let template = v1::Template::new(&self.linker, code).map_err(LoadError::Invalid)?;
         Ok((component, template))
     }
 }

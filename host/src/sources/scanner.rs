@@ -19,6 +19,8 @@ use tokio::time::{sleep, timeout};
 const RESCAN: Duration = Duration::from_secs(1);
 /// Lets one command that copies several files finish.
 const SETTLING: Duration = Duration::from_millis(20);
+/// The same if files were only renamed, which takes no time to speak of.
+const SETTLING_OF_RENAMES: Duration = Duration::from_millis(3);
 /// In case the event that closes a file was lost.
 const LONGEST_WRITE: Duration = Duration::from_secs(30);
 
@@ -36,6 +38,8 @@ pub(super) struct Scanner {
     /// From then until the next watcher began.
     gap: Option<std::ops::Range<SystemTime>>,
     prompt: Arc<Notify>,
+    /// Whether anything but a rename has happened since the last scan.
+    was_written: Arc<AtomicBool>,
     writers: Writers,
 }
 
@@ -48,13 +52,17 @@ impl Scanner {
             last_watched: None,
             gap: None,
             prompt: Arc::default(),
+            was_written: Arc::default(),
             writers: Writers::default(),
         }
     }
 
     pub(super) async fn into_next(mut self) -> (Self, Listing) {
         if timeout(RESCAN, self.prompt.notified()).await.is_ok() {
-            sleep(SETTLING).await;
+            sleep(SETTLING_OF_RENAMES).await;
+            if self.was_written.swap(false, Ordering::Relaxed) {
+                sleep(SETTLING - SETTLING_OF_RENAMES).await;
+            }
         }
         let listing = self.scan().await;
         (self, listing)
@@ -116,6 +124,7 @@ impl Scanner {
         let dir = self.dir.clone();
         let is_removed = self.is_removed.clone();
         let prompt = self.prompt.clone();
+        let was_written = self.was_written.clone();
         let writers = self.writers.clone();
         let watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
             if event
@@ -126,6 +135,10 @@ impl Scanner {
             }
             let is_read = |kind| matches!(kind, EventKind::Access(how) if how != AccessKind::Close(AccessMode::Write));
             if !event.as_ref().is_ok_and(|event| is_read(event.kind)) {
+                let is_rename = event.as_ref().is_ok_and(|event| {
+                    matches!(event.kind, EventKind::Modify(ModifyKind::Name(_)))
+                });
+                was_written.fetch_or(!is_rename, Ordering::Relaxed);
                 if let Ok(event) = event {
                     note_writers(&writers, event);
                 }

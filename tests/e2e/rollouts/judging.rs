@@ -26,7 +26,7 @@ fn a_version_that_fails_is_rolled_back_and_says_why() {
     );
     t.expect("widgets", "w", "/status/version", "1");
     assert_has(
-        t.expect_event("RolledBack")["note"].as_str().unwrap(),
+        t.expect_event("RolledBack")["message"].as_str().unwrap(),
         &["Widget/"],
     );
     assert_eq!(

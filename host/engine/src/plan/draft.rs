@@ -97,7 +97,10 @@ impl Draft {
         for tree in older.iter_mut().chain([&mut self.patched]) {
             unsent.patch.apply(Part::Both, Arc::make_mut(tree));
         }
-        self.derived = Derived::default();
+        self.derived.object = OnceLock::new();
+        if unsent.patch.has(Part::Main) {
+            self.derived.essence = OnceLock::new();
+        }
         self.unsent.push(unsent);
         older.unwrap_or_else(|| self.patched.clone())
     }

@@ -9,12 +9,13 @@ mod registration;
 mod requests;
 mod runtime;
 
+use crate::code::Code;
 use crate::instance::Host;
 use bindings::{Plugin, PluginPre};
 use kopje_engine::{Call, Declaration};
 use std::sync::Arc;
 use wasmtime::Store;
-use wasmtime::component::{Component, HasSelf, Linker, Resource};
+use wasmtime::component::{HasSelf, Linker, Resource};
 
 const GUEST_INTERFACE: &str = "kopje:plugin/guest@";
 
@@ -23,7 +24,7 @@ pub(crate) fn link(linker: &mut Linker<Host>) -> wasmtime::Result<()> {
 }
 
 /// A component that is linked, and known to export the guest interface.
-pub(crate) struct Template(PluginPre<Host>);
+pub(crate) struct Template(PluginPre<Host>, Code);
 
 pub(crate) struct Instance {
     pub(crate) store: Store<Host>,
@@ -31,7 +32,8 @@ pub(crate) struct Instance {
 }
 
 impl Template {
-    pub(crate) fn new(linker: &Linker<Host>, component: &Component) -> Result<Self, String> {
+    pub(crate) fn new(linker: &Linker<Host>, code: Code) -> Result<Self, String> {
+        let component = &code.component;
         let component_type = component.component_type();
         let mut exports = component_type
             .exports(linker.engine())
@@ -56,11 +58,13 @@ impl Template {
                 "it imports what this host lacks ({error:#}); remove that import, or upgrade kopje"
             )
         })?;
-        PluginPre::new(linked).map(Self).map_err(|error| {
+        let linked = PluginPre::new(linked).map_err(|error| {
             format!(
                 "its exports do not fit {GUEST_INTERFACE}1 ({error:#}); build it with a kopje SDK"
             )
-        })
+        })?;
+        drop(exports);
+        Ok(Self(linked, code))
     }
 
     pub(crate) fn engine(&self) -> &wasmtime::Engine {
@@ -82,6 +86,7 @@ impl Template {
                 .map(|()| exports)
         };
         let registered = registered.await;
+        self.1.release_pages();
         let host = store.data_mut();
         host.console.switch_to(None);
         let exports = registered.map_err(|error| host.explain(&error))?;

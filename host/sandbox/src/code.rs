@@ -1,0 +1,64 @@
+//! Compiled code in this process.
+//!
+//! That of an interpreter takes tens of MiB, of which little is ever run, and whose data is read only
+//! to make an instance. So it is mapped from a copy with no name, which nothing can overwrite.
+
+use std::io::Write;
+use std::path::Path;
+use wasmtime::component::Component;
+
+/// Less is not worth a file and its descriptor.
+const SMALLEST_MAPPED: usize = 8 << 20;
+
+pub(crate) struct Code {
+    pub(crate) component: Component,
+    is_mapped: bool,
+}
+
+#[expect(unsafe_code, reason = "wasmtime can only load compiled code on trust")]
+impl Code {
+    /// `bytes` must come from our own compiler, and `dir` be private. The code is held in memory
+    /// where the folder is full, or does not let it be run.
+    pub(crate) fn load(
+        engine: &wasmtime::Engine,
+        bytes: &[u8],
+        dir: Option<&Path>,
+    ) -> wasmtime::Result<Self> {
+        let map = |dir| -> wasmtime::Result<Component> {
+            let mut copy = tempfile::NamedTempFile::new_in(dir)?;
+            copy.write_all(bytes)?;
+            // SAFETY: the bytes are trusted, and the file loses its name on return.
+            unsafe { Component::deserialize_file(engine, copy.path()) }
+        };
+        if let Some(Ok(component)) = dir.filter(|_| bytes.len() >= SMALLEST_MAPPED).map(map) {
+            return Ok(Self {
+                component,
+                is_mapped: true,
+            });
+        }
+        // SAFETY: the bytes are trusted, and wasmtime copies them.
+        let component = unsafe { Component::deserialize(engine, bytes) }?;
+        Ok(Self {
+            component,
+            is_mapped: false,
+        })
+    }
+
+    /// Leaves the pages that have been read to the page cache, from which those in use come back.
+    pub(crate) fn release_pages(&self) {
+        #[cfg(target_os = "linux")]
+        if self.is_mapped {
+            use rustix::mm::{Advice, madvise};
+            let image = self.component.image_range();
+            // SAFETY: wasmtime never writes to the mapping of a file, so each page reads the same
+            // again.
+            _ = unsafe {
+                madvise(
+                    image.start.cast_mut().cast(),
+                    image.end.addr() - image.start.addr(),
+                    Advice::LinuxDontNeed,
+                )
+            };
+        }
+    }
+}
