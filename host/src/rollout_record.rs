@@ -38,14 +38,14 @@ pub(crate) struct KnownVersion {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct StoredRollout {
     pub(crate) old: KnownVersion,
-    /// Of the new version.
-    pub(crate) build: String,
+    /// Of the new version, so that neither a comment nor other steps make it another.
+    pub(crate) content: String,
     pub(crate) status: RolloutStatus,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct AbortedBuild {
-    build: String,
+    content: String,
     reason: String,
     message: String,
 }
@@ -82,6 +82,8 @@ pub(crate) struct RolloutStatus {
     pub(crate) objects: usize,
     /// On how many of those it has succeeded.
     pub(crate) succeeded: usize,
+    /// Whether it has come to every object since the last step.
+    pub(crate) settled: bool,
     /// Whether maxDeletions still applies.
     pub(crate) guarded: bool,
     /// How many deletions have counted towards that.
@@ -111,6 +113,22 @@ impl RolloutStatus {
     /// Whether nothing is left to decide.
     pub(crate) fn is_over(&self) -> bool {
         self.phase == Phase::Complete && !self.guarded
+    }
+
+    /// Whether the new version may run with no guard, as the last good one or as the next one's old.
+    pub(crate) fn is_trusted(&self) -> bool {
+        self.phase == Phase::Complete && (self.settled || !self.guarded)
+    }
+
+    /// For settings that have changed in nothing but `rollout` and `maxDeletions`.
+    fn adapt(&mut self, steps: usize, is_guarded: bool) {
+        self.steps = steps;
+        self.guarded &= is_guarded;
+        let is_released = self.phase == Phase::Held && !self.guarded;
+        if is_released || (self.phase == Phase::Progressing && self.step > Some(steps)) {
+            self.go_to(self.step);
+        }
+        self.step.take_if(|step| *step > steps);
     }
 
     /// Whether the old version is the active one.
@@ -154,6 +172,7 @@ impl RolloutStatus {
     /// `is_guarded` if the settings have a `maxDeletions`.
     pub(crate) fn restart(&mut self, is_guarded: bool) {
         (self.guarded, self.deletions, self.objects, self.succeeded) = (is_guarded, 0, 0, 0);
+        self.settled = false;
         self.go_to(Some(1));
         self.started = self.since;
     }
@@ -199,25 +218,21 @@ impl RolloutRecord {
         steps: usize,
         is_guarded: bool,
     ) -> Self {
-        if self
-            .rollout
-            .as_ref()
-            .is_some_and(|rollout| rollout.build == new.build)
-        {
-            return self;
-        }
-        let unfinished = self
-            .rollout
-            .take()
-            .filter(|rollout| rollout.status.phase != Phase::Complete);
-        let stable = self.stable.take();
+        let (latest, stable) = (self.rollout.take(), self.stable.take());
         if steps == 0 && !is_guarded {
             return self;
         }
-        let old = match (unfinished, stable) {
-            (Some(unfinished), _) => Some(unfinished.old),
-            (None, Some(stable)) if stable.build == new.build => None,
-            (None, stable) => running.cloned().or(stable).or(kept.cloned()),
+        let old = match (latest, stable) {
+            (Some(mut same), _) if same.content == new.content => {
+                same.status.adapt(steps, is_guarded);
+                self.rollout = Some(same);
+                self.follow_status(new);
+                return self;
+            }
+            (Some(latest), _) if !latest.status.is_trusted() => Some(latest.old),
+            (Some(latest), _) if latest.status.guarded && latest.old.content == new.content => None,
+            (_, Some(stable)) if stable.content == new.content => None,
+            (_, stable) => running.cloned().or(stable).or(kept.cloned()),
         };
         let Some(old) = old.filter(|old| old.content != new.content) else {
             self.stable = Some(new.clone());
@@ -233,13 +248,13 @@ impl RolloutRecord {
         if let Some(earlier) = self
             .aborted
             .iter()
-            .find(|earlier| earlier.build == new.build)
+            .find(|earlier| earlier.content == new.content)
         {
             status.abort(&earlier.reason, earlier.message.clone());
         }
         self.rollout = Some(StoredRollout {
             old,
-            build: new.build.clone(),
+            content: new.content.clone(),
             status,
         });
         self.follow_status(new);
@@ -248,24 +263,22 @@ impl RolloutRecord {
 
     /// Brings the rest into line with the rollout's status.
     pub(crate) fn follow_status(&mut self, new: &KnownVersion) {
-        let Some(StoredRollout { old, build, status }) = &self.rollout else {
+        let Some(StoredRollout {
+            old,
+            content,
+            status,
+        }) = &self.rollout
+        else {
             return;
         };
-        self.stable = Some(
-            if status.phase == Phase::Complete {
-                new
-            } else {
-                old
-            }
-            .clone(),
-        );
-        self.aborted.retain(|earlier| earlier.build != *build);
+        self.stable = Some(if status.is_trusted() { new } else { old }.clone());
+        self.aborted.retain(|earlier| earlier.content != *content);
         if status.phase == Phase::Aborted {
             let (reason, message) = (status.reason.clone(), status.message.clone());
             self.aborted.insert(
                 0,
                 AbortedBuild {
-                    build: build.clone(),
+                    content: content.clone(),
                     reason,
                     message,
                 },

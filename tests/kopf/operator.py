@@ -368,6 +368,21 @@ async def cancelled(name, stopped, **_):
         say(name, "cancelled", stopped=[stopped.is_set(), kopf.DaemonStoppingReason.RESOURCE_DELETED in stopped.reason])
 
 
+@kopf.daemon(*THINGS, labels=case("tidy"), cancellation_timeout=30)
+async def tidy(name, stopped, **_):
+    say(name, "running")
+    await stopped.wait(3600)
+    say(name, "tidy", cleans_up=True)
+
+
+@kopf.daemon(*THINGS, labels=case("tidy-blocking"), cancellation_timeout=30)
+def tidy_blocking(name, stopped, **_):
+    say(name, "running")
+    while not stopped:
+        time.sleep(0.2)
+    say(name, "tidy blocking", cleans_up=True)
+
+
 @kopf.on.create(*THINGS, labels=case("meeting"))
 def meeting(name, memo, **_):
     """Two of these end only if they sleep side by side."""

@@ -16,10 +16,14 @@ from ._filters import concerns, is_for_resource, wants
 from ._handlers import CHANGES, Handler, Reason
 from ._operator import operator
 from ._stopping import AsyncStopped, DaemonStoppingReason, Stopped
-from ._units import Unit
+from ._units import LONGEST_GRACE, Unit
 from ._writing import hand_over
 
 _EXIT_WAIT = 5
+# A daemon that waits for `stopped` gets this many turns of the event loop to end by itself.
+_TURNS_TO_EXIT = 10
+# The share of its grace after which a daemon is ended here, before the host ends its whole instance.
+_BEFORE_DEADLINE = 0.9
 _MOST_VERDICTS = 32
 _KINDS = {
     "create": ("create", "field"),
@@ -169,12 +173,17 @@ class Daemon:
         self._stopped.add_reason()
         options = self._handler.options if self._handler else {}
         waits = [options.get("cancellation_backoff", 0)] if "cancellation_timeout" in options else []
+        if waits and self._handler and not self._handler.is_async:
+            # kopf cannot interrupt a thread, and gives it up only at the timeout.
+            waits = [min(waits[0] + options["cancellation_timeout"], LONGEST_GRACE) * _BEFORE_DEADLINE]
         is_own = self._stopped.reason in (DaemonStoppingReason.RESOURCE_DELETED, DaemonStoppingReason.FILTERS_MISMATCH)
         if waits or not is_own:
             task.get_loop().call_later(min(waits + [_EXIT_WAIT] * (not is_own)), self._cancel, task)
 
-    def _cancel(self, task: asyncio.Task[None]) -> None:
-        if task.cancel():
+    def _cancel(self, task: asyncio.Task[None], turns: int = _TURNS_TO_EXIT) -> None:
+        if turns:
+            task.get_loop().call_soon(self._cancel, task, turns - 1)
+        elif task.cancel():
             self._stopped.add_reason(DaemonStoppingReason.DAEMON_CANCELLED)
 
 

@@ -2,7 +2,7 @@
 
 use super::events::Subject;
 use super::listing::{Files, Listing};
-use super::rollout::Rollout;
+use super::rollout::{Rollout, has_record};
 use super::running::{running_from, save_last_good_if_started};
 use super::source::Source;
 use super::waiting::{build_changed, files_changed, secrets_changed};
@@ -306,7 +306,7 @@ impl PluginFile {
                 .iter()
                 .chain([&candidate])
                 .all(|one| one.strategy.is_plain_swap());
-        let result = if is_plain {
+        let result = if is_plain && (running.is_some() || !has_record(services, &name).await) {
             services.status.lock().rollouts.remove(&self.stem);
             supervisor.run(&self.stem, candidate).await
         } else {

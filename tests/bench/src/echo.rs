@@ -31,7 +31,7 @@ pub(crate) const FIGURES: [&str; 7] = [
     "Idle memory, MiB",
 ];
 
-fn scripted(bench: &Bench, language: &str) -> Result<Vec<PluginFile>> {
+fn scripted(language: &str) -> Result<Vec<PluginFile>> {
     let project = crate::root().join("plugins/echo").join(language);
     Ok(vec![(
         "echo.wasm".into(),
@@ -45,8 +45,8 @@ fn start(bench: &Bench, name: &str) -> Result<Contender> {
         "kopje, durable" => bench.start_kopje(&bench.mirror("widgets", "1", true)?),
         "tuned kube-rs" => bench.start_peer("release/tuned", &[]),
         "plain kube-rs" => bench.start_peer("release/plain", &["widgets", "Widget"]),
-        "kopje, Python" => bench.start_kopje(&scripted(bench, "python")?),
-        "kopje, TypeScript" => bench.start_kopje(&scripted(bench, "typescript")?),
+        "kopje, Python" => bench.start_kopje(&scripted("python")?),
+        "kopje, TypeScript" => bench.start_kopje(&scripted("typescript")?),
         _ => bench.start_kopf("kopf_echo.py", "widgets"),
     }
 }
@@ -104,7 +104,7 @@ fn compile(bench: &Bench) -> Result<[f64; 3]> {
 pub(crate) fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
     bench.compile(&[bench.echo("echo")?, bench.mirror("widgets", "1", true)?].concat())?;
     for language in ["python", "typescript"] {
-        bench.compile(&scripted(bench, language)?)?;
+        bench.compile(&scripted(language)?)?;
     }
     let names = &NAMES[..NAMES.len() - usize::from(bench.options.no_kopf)];
     let mut rounds = vec![Vec::new(); names.len()];

@@ -107,3 +107,30 @@ fn a_fix_replaces_a_held_version() {
     expect_versions(&t, ["3"; 3]);
     until_eq(|| children(&t), 3);
 }
+
+#[test]
+fn neither_other_limits_nor_a_broken_file_nor_a_fix_free_a_version_that_has_yet_to_run() {
+    let mut t = running(parent("1", true));
+    let mut wrong = parent("2", false);
+    wrong["paused"] = true.into();
+    t.load_puppet("puppet", wrong.clone());
+    wrong["maxDeletions"] = 0.into();
+    t.load_puppet("puppet", wrong);
+    expect_rollout(
+        &t,
+        &[
+            r#""guarded":true"#,
+            r#""settled":false"#,
+            r#""oldVersion":"1+"#,
+        ],
+    );
+
+    t.kill();
+    t.put("puppet.yaml", "paused: [");
+    t.start();
+    let mut fix = parent("3", true);
+    fix["rollout"] = json!({"steps": [for_tests()]});
+    t.put_puppet("puppet", fix);
+    expect_versions(&t, ["3", "3", "1"]);
+    assert_eq!((children(&t), t.lines("is deleted").len()), (3, 0));
+}

@@ -150,3 +150,27 @@ fn a_plugin_object_shows_its_rollout_and_a_new_pod_pulls_the_old_version() {
     objects::expect_reason(&second, &plugin, "Running");
     second.expect("widgets", &widget, "/status/version", "2");
 }
+
+#[test]
+fn a_comment_revives_no_aborted_version_and_a_plain_load_ends_an_old_rollout() {
+    let mut t = running(plain("1"));
+    t.put_puppet("puppet", plain("2"));
+    expect_versions(&t, ["2", "2", "1"]);
+    let aborted = rollout(&t, "abort puppet").json(0);
+    t.put(
+        "puppet.yaml",
+        std::fs::read_to_string(t.file("puppet.yaml")).unwrap() + "\n# again\n",
+    );
+    let after = until(
+        || t.status()["rollouts"][0].clone(),
+        |now| now["newVersion"] != aborted["newVersion"],
+    );
+    assert_eq!(after["phase"], "Aborted");
+
+    t.stop();
+    t.put_puppet("puppet", json!({"config": plain("3")["config"]}));
+    t.start();
+    expect_versions(&t, ["3"; 3]);
+    t.put_puppet("puppet", plain("4"));
+    expect_versions(&t, ["4", "4", "3"]);
+}

@@ -122,7 +122,7 @@ pub(crate) fn end_attempt(
     now: Timestamp,
 ) -> bool {
     let handler = &task.handler;
-    note_run(plan, task, &entry, output.failure.is_some(), now);
+    note_run(plan, task, &entry, output, now);
     if let Some(pending) = &mut entry.pending {
         pending.steps = std::mem::take(&mut output.steps);
     }
@@ -236,6 +236,7 @@ pub(crate) fn end_event_call(
         Run {
             cause: Cause::Event,
             reason: RunReason::Changed,
+            was_skipped: handler.is_kopfs() && !output.accepted,
             has_failed: output.failure.is_some(),
             at: now,
         },
@@ -243,7 +244,7 @@ pub(crate) fn end_event_call(
     plan.add_edits(handler, Cause::Event, &output.edits, seen, None, now);
 }
 
-fn note_run(plan: &mut Plan<'_>, task: &Task, entry: &Entry, has_failed: bool, now: Timestamp) {
+fn note_run(plan: &mut Plan<'_>, task: &Task, entry: &Entry, output: &Output, now: Timestamp) {
     let reason = match (&entry.pending, &entry.finished) {
         _ if task.cause == Cause::Predicate => return,
         (Some(pending), _) if pending.attempts > 0 => RunReason::Retry,
@@ -256,7 +257,8 @@ fn note_run(plan: &mut Plan<'_>, task: &Task, entry: &Entry, has_failed: bool, n
         Run {
             cause: task.cause,
             reason,
-            has_failed,
+            has_failed: output.failure.is_some(),
+            was_skipped: task.handler.is_kopfs() && !output.accepted,
             at: now,
         },
     );

@@ -73,6 +73,8 @@ pub(crate) struct Run {
     pub(crate) cause: Cause,
     pub(crate) reason: RunReason,
     pub(crate) has_failed: bool,
+    /// Whether a kopf handler's own filters kept it from running.
+    pub(crate) was_skipped: bool,
     pub(crate) at: Timestamp,
 }
 

@@ -169,12 +169,7 @@ impl Controller {
 
     /// For a later version. If this one has become the old one, nobody could promote it any more.
     pub(super) fn give_way(&self) {
-        if self
-            .record
-            .status()
-            .is_some_and(|status| status.phase == Phase::Complete)
-            && self.runs(&self.new)
-        {
+        if self.record.status().is_some_and(RolloutStatus::is_trusted) && self.runs(&self.new) {
             self.new.version.release_deletions();
         }
     }
@@ -285,10 +280,11 @@ impl Controller {
             }
             decide::take_request(status, strategy, request.action);
         } else {
-            decide::take_deletions(status, strategy, &version.deletions());
             let report = decide::needs_report(status)
                 .then(|| services.engine.rollout_report(version.name()))
                 .flatten();
+            // After the report, which counts an object whose deletion is held as one it has come to.
+            decide::take_deletions(status, strategy, &version.deletions());
             if let Some(report) =
                 report.filter(|report| runs_new || (self.has_started_canary && report.has_canary))
             {
@@ -335,7 +331,7 @@ impl Controller {
         }
         let is_live = phase.is_some_and(|phase| phase != Phase::Aborted);
         self.order(role, is_live.then(|| step.unwrap_or(0)));
-        self.keep_copies(&active, phase).await;
+        self.keep_copies().await;
         Ok(())
     }
 
@@ -446,19 +442,20 @@ impl Controller {
         self.ordered = Some((role.clone(), steps));
     }
 
-    /// The last good version runs unguarded if the file breaks, so a held one is not that.
-    async fn keep_copies(&mut self, active: &Candidate, phase: Option<Phase>) {
+    /// The last good version runs unguarded if the file breaks.
+    async fn keep_copies(&mut self) {
         let services = self.supervisor.services();
         let name = self.new.version.name();
         let old = self.record.rollout.as_ref().map(|rollout| &rollout.old);
-        let is_new_good = active.build == self.new.build && phase != Some(Phase::Held);
+        let is_new_good = self.record.status().is_none_or(RolloutStatus::is_trusted);
         let good = old
             .filter(|_| !is_new_good)
             .map_or(&self.new.build, |old| &old.build);
         if self.kept.as_ref() == Some(good) {
             return;
         }
-        if let Some(old) = old.filter(|_| phase.is_some())
+        if let Some(old) =
+            old.filter(|_| self.record.status().is_some_and(|status| !status.is_over()))
             && let Some(bundle) = old_version::kept(services, &self.stem, old).await
         {
             let copies = if is_new_good {
@@ -483,9 +480,14 @@ impl Controller {
             return;
         };
         let state = |record: &RolloutRecord| {
-            record
-                .status()
-                .map(|status| (status.since, status.guarded, status.deletions))
+            record.status().map(|status| {
+                (
+                    status.since,
+                    status.guarded,
+                    status.settled,
+                    status.deletions,
+                )
+            })
         };
         if self.record.rollout.is_some()
             && state(stored) == state(&self.record)

@@ -50,7 +50,7 @@ pub(super) fn take_deletions(
 pub(super) fn needs_report(status: &RolloutStatus) -> bool {
     match status.phase {
         Phase::Progressing | Phase::Held => status.step.is_some(),
-        Phase::Complete => status.guarded && has_lasted(status, GUARDED_FOR),
+        Phase::Complete => status.guarded && (!status.settled || has_lasted(status, GUARDED_FOR)),
         Phase::Aborted => false,
     }
 }
@@ -60,7 +60,11 @@ pub(super) fn take_report(status: &mut RolloutStatus, strategy: &Strategy, repor
         return status.abort(rollback.reason, rollback.message.clone());
     }
     let Some(number) = status.step else {
-        status.guarded = report.is_suspended || report.undecided > 0;
+        if status.phase == Phase::Held {
+            return;
+        }
+        status.settled |= !report.is_suspended && report.undecided == 0;
+        status.guarded = !status.settled || report.is_suspended || !has_lasted(status, GUARDED_FOR);
         return;
     };
     (status.objects, status.succeeded) = (report.objects, report.succeeded);

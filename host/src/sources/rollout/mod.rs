@@ -104,3 +104,9 @@ impl Rollout {
             .await
     }
 }
+
+/// Whether an earlier host has left a record, which a version with no rollout must clear.
+pub(super) async fn has_record(services: &Services, name: &str) -> bool {
+    let footprint = services.io.footprints.read(name).await;
+    footprint.is_ok_and(|footprint| footprint.rollouts.contains_key(&services.context.scope))
+}

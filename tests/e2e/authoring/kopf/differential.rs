@@ -167,10 +167,12 @@ fn background(side: &Side) {
         Value::Null,
     );
     side.await_calls("blocking", "every", 3);
-    side.create("cancelled", "cancelled", json!({}));
-    side.await_calls("cancelled", "running", 1);
-    t.delete(&side.things, "cancelled");
-    t.expect_gone(&side.things, "cancelled");
+    for name in ["cancelled", "tidy", "tidy-blocking"] {
+        side.create(name, name, json!({}));
+        side.await_calls(name, "running", 1);
+        t.delete(&side.things, name);
+        t.expect_gone(&side.things, name);
+    }
 
     ["left", "right"]
         .iter()
@@ -317,8 +319,15 @@ fn observe(side: &Side) -> Seen {
         .filter(|call| call[0] != "trial")
     {
         // A timer or a daemon runs beside the object's other handlers, in no order with them.
-        let is_beside = ["timed", "idle", "blocking", "cancelled"]
-            .contains(&call[0].as_str().unwrap())
+        let is_beside = [
+            "timed",
+            "idle",
+            "blocking",
+            "cancelled",
+            "tidy",
+            "tidy-blocking",
+        ]
+        .contains(&call[0].as_str().unwrap())
             && call[1] != "every";
         add(
             format!(

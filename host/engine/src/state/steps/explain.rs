@@ -342,6 +342,7 @@ fn history(
         .map(|(_, run)| run);
     let outcome = match failure {
         Some(pending) if pending.next.is_some() => "retry",
+        None if run.is_some_and(|run| run.was_skipped && !run.has_failed) => "skipped",
         None if run.is_none_or(|run| !run.has_failed) => "ok",
         _ => "failed",
     };
