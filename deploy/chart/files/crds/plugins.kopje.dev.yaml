@@ -419,6 +419,9 @@ spec:
                   reason:
                     description: "Why it was aborted: Failures, Trap, Loop or Requested."
                     type: string
+                  settled:
+                    description: Whether it has come to every object since the last step.
+                    type: boolean
                   since:
                     description: When its phase or step last changed.
                     type: string
