@@ -124,6 +124,14 @@ fn metrics_count_the_work_pass_promtool_outlast_a_swap_and_go_with_their_plugin(
     until_eq(naming, [r#"kopje_orphaned_finalizers{plugin="puppet"} 2"#]);
     until_eq(|| t.metric("kopje_cache_objects", &[]), None);
 
+    for version in ["1", "2"] {
+        t.load_puppet(
+            "guarded",
+            json!({"maxDeletions": 1, "config": {"version": version}}),
+        );
+    }
+    let loaded = loaded + &until(|| t.metrics(), |text| text.contains("kopje_rollout_phase"));
+
     // What is shipped and documented reads only what is served, and the manual has all of that.
     let served = names_in(&(loaded.clone() + &t.metrics()));
     for file in [

@@ -24,7 +24,7 @@ pub(super) async fn of_cluster(
     };
     match asked {
         Ok(asked) => Ok(asked
-            .answers()
+            .answers(admin)
             .await?
             .into_iter()
             .reduce(merged)

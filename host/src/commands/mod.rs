@@ -10,10 +10,11 @@ mod push;
 mod rbac;
 mod retire;
 mod retry;
-mod rollout;
 mod run;
 mod status;
 mod why;
+
+mod rollout;
 
 use crate::options::RunOptions;
 use crate::project::commands::{build, dev, new, test};

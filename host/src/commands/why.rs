@@ -40,7 +40,7 @@ pub(super) async fn why(
         merged(
             asked
                 .map_err(|error| admin.refusal(&error))?
-                .answers()
+                .answers(&admin)
                 .await?,
         )
     } else {

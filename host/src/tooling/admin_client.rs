@@ -46,13 +46,15 @@ impl AdminOptions {
         Ok(self.cluster.connect().await.ok())
     }
 
+    /// To end a sentence on why the cluster gave no answer.
+    pub(super) fn locally(&self) -> String {
+        let missed = self.find_socket().err();
+        missed.map(|why| format!(", and {why}")).unwrap_or_default()
+    }
+
     /// Says why the cluster takes no query.
     pub(crate) fn refusal(&self, error: &ApiError) -> anyhow::Error {
-        let locally = self
-            .find_socket()
-            .err()
-            .map(|why| format!(", and {why}"))
-            .unwrap_or_default();
+        let locally = self.locally();
         match error.code {
             403 => {
                 anyhow!("{error}; ask for create, get and delete on pluginqueries.kopje.dev there")

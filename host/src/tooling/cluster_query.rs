@@ -1,5 +1,6 @@
 //! Asks the hosts of a cluster through its API server.
 
+use super::admin_client::AdminOptions;
 use crate::plugin_object::OwnResource;
 use crate::resources::query::{Answer, Query, Question};
 use anyhow::{Result, bail};
@@ -65,8 +66,8 @@ impl<'a> Asked<'a> {
     }
 
     /// One for each replica that answers.
-    pub(crate) async fn answers<T: DeserializeOwned>(self) -> Result<Vec<T>> {
-        let answers = self.wait().await;
+    pub(crate) async fn answers<T: DeserializeOwned>(self, admin: &AdminOptions) -> Result<Vec<T>> {
+        let answers = self.wait(admin).await;
         _ = self.client.send(&self.request(Verb::Delete)).await;
         let answers = answers?;
         for silent in missing(&answers) {
@@ -88,7 +89,7 @@ impl<'a> Asked<'a> {
         Request::new(verb, &self.view, &self.namespace, &self.name)
     }
 
-    async fn wait(&self) -> Result<BTreeMap<String, Answer>> {
+    async fn wait(&self, admin: &AdminOptions) -> Result<BTreeMap<String, Answer>> {
         let asked = Instant::now();
         let mut first = None;
         loop {
@@ -99,7 +100,8 @@ impl<'a> Asked<'a> {
             if answers.is_empty() {
                 if asked.elapsed() > DEADLINE {
                     bail!(
-                        "no host answers through the API server; check that one runs with --plugin-resources for that namespace"
+                        "no host with --plugin-resources for that namespace answers through the API server{}",
+                        admin.locally()
                     );
                 }
                 continue;

@@ -8,6 +8,12 @@ mod old_version;
 
 mod controller;
 
+mod footprint;
+mod reporting;
+mod versions;
+
+mod reconcile;
+
 use super::events::Subject;
 use crate::load::bundle::Bundle;
 use crate::load::candidate::Candidate;

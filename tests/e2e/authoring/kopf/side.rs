@@ -1,11 +1,16 @@
 //! `tests/kopf/operator.py` on resources of its own, run by kopf or by kopje.
 
 use crate::support::*;
+use kopje_control_plane::ControlPlane;
 use kopje_control_plane::Process;
 use std::fs;
 use std::path::PathBuf;
 use std::sync::LazyLock;
+use std::sync::LazyLock;
 use tempfile::TempDir;
+
+/// Each side has `things` in a group of its own, which would make that name ambiguous for other tests.
+static PLANE: LazyLock<ControlPlane> = LazyLock::new(own_plane);
 
 static CERTIFICATES: LazyLock<TempDir> = LazyLock::new(certificates);
 
@@ -35,7 +40,7 @@ pub(super) struct Side {
 impl Side {
     pub(super) fn new(state: &'static str) -> Self {
         let group = format!("{}.test", unique("tour"));
-        let mut t = Test::new();
+        let mut t = Test::on(&PLANE);
         t.flags.extend(
             [
                 "--webhook-port=127.0.0.1:0",
@@ -93,7 +98,7 @@ impl Side {
                         self.kopf_port
                     ))
                     .arg(root().join("tests/kopf/operator.py"));
-                let plane = shared_plane();
+                let plane = &*PLANE;
                 plane
                     .write_kubeconfig(
                         &t.dir.join("direct"),
