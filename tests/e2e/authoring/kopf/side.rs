@@ -1,11 +1,9 @@
 //! `tests/kopf/operator.py` on resources of its own, run by kopf or by kopje.
 
 use crate::support::*;
-use kopje_control_plane::ControlPlane;
-use kopje_control_plane::Process;
+use kopje_control_plane::{ControlPlane, Process};
 use std::fs;
 use std::path::PathBuf;
-use std::sync::LazyLock;
 use std::sync::LazyLock;
 use tempfile::TempDir;
 
