@@ -421,6 +421,16 @@ fn one_file_does_the_same_under_kopf_and_kopje_but_for_the_listed_differences() 
             .count()
     };
     assert_eq!([count(&kopf), count(&kopje)], [4, 0]);
+    // A blocking daemon that returns within its timeout has succeeded. In kopf that depends on
+    // whether it is noticed before the cancellation.
+    let is_late_success = |event: &Value| event[3] == "Daemon 'tidy_blocking' succeeded.";
+    assert!(
+        kopje["tidy-blocking Events"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(is_late_success)
+    );
 
     for seen in [&mut kopf, &mut kopje] {
         seen.retain(|key, _| {
@@ -430,7 +440,7 @@ fn one_file_does_the_same_under_kopf_and_kopje_but_for_the_listed_differences() 
         });
         for (key, events) in seen.iter_mut().filter(|(key, _)| key.ends_with(" Events")) {
             let events = events.as_array_mut().unwrap();
-            events.retain(|event| !is_summary(event));
+            events.retain(|event| !is_summary(event) && !is_late_success(event));
             if key == "timed Events" {
                 events.dedup();
             }
