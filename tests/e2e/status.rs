@@ -172,7 +172,10 @@ fn the_admin_endpoint_only_reads_and_is_a_private_socket_unless_a_port_is_asked_
         403
     );
     t.stop();
-    t.command("status").says(1, "no running host");
+    // With a kubeconfig, the hosts of other tests could answer.
+    t.command("status")
+        .env("KUBECONFIG", t.dir.join("absent"))
+        .says(1, "no running host");
 }
 
 #[test]
