@@ -78,10 +78,20 @@ impl Bench {
 
     /// With one of the files in `peers`, on one kind.
     pub(crate) fn start_kopf(&self, file: &str, plural: &str) -> Result<Contender> {
-        let mut command = self.command("python/bin/kopf");
+        let path = crate::root().join("tests/bench/peers").join(file);
+        // kopf imports every client that is installed, at a cost of tens of MiB.
+        let unused = match fs::read_to_string(&path)?.contains("import kubernetes") {
+            true => "pykube=None",
+            false => "pykube=None, kubernetes=None",
+        };
+        let mut command = self.command("python/bin/python3");
         command
+            .arg("-c")
+            .arg(format!(
+                "import sys; sys.modules.update({unused}); from kopf.cli import main; main()"
+            ))
             .args(["run", "--quiet", "--standalone", "--all-namespaces"])
-            .arg(crate::root().join("tests/bench/peers").join(file))
+            .arg(path)
             .envs([("PLURAL", plural), ("PYTHONDONTWRITEBYTECODE", "1")]);
         self.spawn(self.new_dir()?, command)
     }
