@@ -12,7 +12,7 @@ use crate::plugin_object::GROUP;
 use crate::tooling::installation::Installation;
 use crate::tooling::known_resources::{CrdOptions, catalog_with};
 use crate::tooling::local::Target;
-use crate::tooling::terminal::{Output, Progress, yaml};
+use crate::tooling::terminal::{Output, Progress};
 use crate::yaml::decode_text;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Map, Value, json};
@@ -130,13 +130,7 @@ pub(super) async fn manifests(mut options: Options) -> Result<()> {
     };
     let mut objects = if options.skip_crds { Vec::new() } else { crds };
     objects.extend(installation.objects(spec, source)?);
-    let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
-    options.output.show(&list, |_| {
-        objects
-            .iter()
-            .map(|object| format!("---\n{}", yaml(object)))
-            .collect()
-    });
+    options.output.show_objects(&objects);
     Ok(())
 }
 

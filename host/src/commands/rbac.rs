@@ -5,9 +5,8 @@ use crate::options::{RegistryOptions, TrustOptions, dns_label, namespace_pattern
 use crate::tooling::known_resources::CrdOptions;
 use crate::tooling::local::Target;
 use crate::tooling::roles::{Account, Deployment};
-use crate::tooling::terminal::{Output, yaml};
+use crate::tooling::terminal::Output;
 use anyhow::Result;
-use serde_json::json;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -76,12 +75,6 @@ pub(super) async fn rbac(options: Options) -> Result<()> {
              needs Roles of its own."
         );
     }
-    let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
-    options.output.show(&list, |_| {
-        objects
-            .iter()
-            .map(|object| format!("---\n{}", yaml(object)))
-            .collect()
-    });
+    options.output.show_objects(&objects);
     Ok(())
 }

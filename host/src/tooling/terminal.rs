@@ -34,6 +34,17 @@ impl Output {
             printable(&as_text(data))
         });
     }
+
+    /// For `kubectl apply`: as YAML documents, or as one `List` in JSON.
+    pub(crate) fn show_objects(&self, objects: &[serde_json::Value]) {
+        let list = serde_json::json!({"apiVersion": "v1", "kind": "List", "items": objects});
+        self.show(&list, |_| {
+            objects
+                .iter()
+                .map(|object| format!("---\n{}", yaml(object)))
+                .collect()
+        });
+    }
 }
 
 /// A reader that has gone, as `head` does, is no failure.
