@@ -15,6 +15,8 @@ pub struct Settings {
     pub workers: usize,
     /// About how many bytes the cached objects may take.
     pub cache_limit: Option<usize>,
+    /// How many objects one poll goes through, before it lets go of the lock.
+    pub objects_per_poll: usize,
 }
 
 impl Default for Settings {
@@ -24,6 +26,7 @@ impl Default for Settings {
             patterns: NamespacePatterns::default(),
             workers: 64,
             cache_limit: None,
+            objects_per_poll: 1000,
         }
     }
 }

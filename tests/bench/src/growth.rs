@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use futures::FutureExt;
 use kopje_engine::{
     Catalog, Declaration, Effect, Engine, HandlerSpec, Object, PluginSettings, Quotas, Resource,
-    Role, Settings, SubscriptionSpec, Version, WatchEvent, WatchId, WatchKey,
+    Role, Settings, StopReason, SubscriptionSpec, Version, WatchEvent, WatchId, WatchKey,
 };
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -182,6 +182,18 @@ impl Run {
         Ok(())
     }
 
+    /// Unloads the plugins, which closes their watches.
+    fn unload(&mut self) -> Result<()> {
+        for plugin in 0..self.size.plugins {
+            let name = format!("p{plugin}");
+            self.step("an unload", |engine| {
+                engine.deactivate(&name, StopReason::Unload)
+            });
+            self.come_to_rest("an unload")?;
+        }
+        Ok(())
+    }
+
     /// Edits each object once, and returns the microseconds that one took.
     fn edit(&mut self) -> Result<f64> {
         let (spent, revision) = (self.spent, self.revision);
@@ -242,10 +254,10 @@ fn cost(size: Size) -> Result<(f64, BTreeMap<&'static str, Duration>)> {
     let mut run = Run::start(size)?;
     run.edit()?;
     run.load("second")?;
-    Ok((
-        run.spent.as_secs_f64() * 1e6 / (size.objects * (1 + size.children)) as f64,
-        run.longest,
-    ))
+    let cost = run.spent.as_secs_f64() * 1e6 / (size.objects * (1 + size.children)) as f64;
+    run.list()?;
+    run.unload()?;
+    Ok((cost, run.longest))
 }
 
 pub(crate) fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
@@ -298,6 +310,7 @@ pub(crate) fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
     report.figure("Memory", own_memory()? - before, " MiB");
     report.figure("Events a second, each with its call", 1e6 / run.edit()?, "");
     run.load("second")?;
+    run.unload()?;
     for (kind, longest) in run.longest {
         report.figure(
             &format!("The longest step in {kind}"),

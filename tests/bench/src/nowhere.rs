@@ -31,7 +31,7 @@ impl Io for Nowhere {
     }
 
     fn compute(&self, work: Box<dyn FnOnce() + Send>) {
-        work();
+        std::thread::spawn(work);
     }
 
     fn rediscover(&self) -> BoxFuture<'static, ()> {

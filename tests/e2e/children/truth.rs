@@ -294,3 +294,22 @@ fn two_handlers_that_declare_one_child_are_told() {
         &[r#"is taken from handler "one""#],
     );
 }
+
+#[test]
+fn a_new_owner_gets_one_status_write_however_soon_the_watches_show_its_children() {
+    let t = Test::with_example("web-app");
+    t.await_lines("watching", 4);
+    for name in ["a", "b", "c"] {
+        let writes = t.writes_for("webapps", || {
+            t.create("webapps", name, spec(json!({"image": "web:1"})));
+            t.expect(
+                "webapps",
+                name,
+                "/status/conditions/0/reason",
+                "Unavailable",
+            );
+        });
+        assert_eq!(writes, 1);
+    }
+    assert_eq!(t.lines("handled").len(), 2 * 3);
+}

@@ -102,10 +102,12 @@ impl Call {
             };
             self.client.state.catalog().0.iter().find(is_named).cloned()
         };
-        if find().is_none() {
+        let mut found = find();
+        if found.is_none() {
             self.client.gate.rediscover().await;
+            found = find();
         }
-        let resource = find()
+        let resource = found
             .filter(|resource| resource.namespaced || path.namespace.is_empty())
             .ok_or_else(no_such_path)?;
         let asked = ApiCall {

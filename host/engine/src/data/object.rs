@@ -33,6 +33,13 @@ pub(crate) fn short_plugin_name(plugin: &str) -> &str {
 
 pub(crate) type Uid = Arc<str>;
 
+/// The first bytes of a UID, which decide most comparisons without a look at the rest.
+pub(crate) fn uid_prefix(uid: &str) -> u64 {
+    uid.as_bytes()
+        .first_chunk()
+        .map_or(0, |bytes| u64::from_be_bytes(*bytes))
+}
+
 /// A Kubernetes object at one resource version.
 pub struct Object {
     pub(super) json: Box<str>,
@@ -146,6 +153,11 @@ impl Object {
 
     pub(crate) fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
         self.labels.iter().map(|(key, value)| (&**key, &**value))
+    }
+
+    /// The start of the name of each plugin that has a record or a finalizer here.
+    pub(crate) fn marks(&self) -> impl Iterator<Item = &str> {
+        self.marks.iter().map(|mark| &*mark.plugin)
     }
 
     pub(crate) fn is_marked_by(&self, plugin: &str) -> bool {

@@ -127,7 +127,7 @@ impl View {
 
 impl PartialEq for View {
     fn eq(&self, other: &Self) -> bool {
-        self.identity() == other.identity()
+        self.cmp(other).is_eq()
     }
 }
 
@@ -141,6 +141,9 @@ impl PartialOrd for View {
 
 impl Ord for View {
     fn cmp(&self, other: &Self) -> Ordering {
+        if Arc::ptr_eq(&self.resource, &other.resource) {
+            return (self.metadata_only, &self.account).cmp(&(other.metadata_only, &other.account));
+        }
         self.identity().cmp(&other.identity())
     }
 }

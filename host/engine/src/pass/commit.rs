@@ -188,7 +188,8 @@ async fn send_write(
     } else {
         Authority::Plugin
     };
-    let written = pass.write_as(request, authority).await?;
+    let is_result = write.is_result(&pass.plan);
+    let written = pass.write_as(request, authority, is_result).await?;
     written.ok_or_else(|| {
         ApiError::unreachable(
             "the API server answered a patch with something other than the object",

@@ -50,7 +50,7 @@ impl Pass<'_> {
         &mut self,
         request: Request,
     ) -> Result<Option<Arc<Object>>, ApiError> {
-        self.write_as(request, Authority::Plugin).await
+        self.write_as(request, Authority::Plugin, false).await
     }
 
     /// The same for a deletion, which the version's guard may hold.
@@ -79,13 +79,15 @@ impl Pass<'_> {
         }
     }
 
+    /// `is_result` if it only says what the pass has done, in its object's status or record.
     pub(super) async fn write_as(
         &mut self,
         request: Request,
         authority: Authority,
+        is_result: bool,
     ) -> Result<Option<Arc<Object>>, ApiError> {
         let job = self.job;
-        let needs_no_pass = request.subresource.is_some()
+        let needs_no_pass = is_result
             && job
                 .matched
                 .iter()

@@ -7,7 +7,7 @@ use super::filters::accepts_event;
 use crate::declare::handler::Cause;
 use crate::declare::subscription::SubscriptionId;
 use crate::plan::attempt::end_event_call;
-use crate::plan::due::{due_index_input, due_task};
+use crate::plan::due::{due_index_input, due_task, is_due_again};
 use crate::plan::inputs::{call_input, event_input};
 use crate::plan::task::Task;
 use crate::plan::timers::{Timer, is_daemon_due};
@@ -24,7 +24,16 @@ pub(super) async fn run_due(pass: &mut Pass<'_>, trigger: Cause) {
         if !handler.is_kopfs()
             && let Some(task) = due_task(&mut pass.plan, trigger, &id, &handler, now)
         {
-            attempt(pass, &task).await;
+            // What a `reconcile` was told of its children is out of date once they are written. If it
+            // runs again now, one write has both its patches.
+            for is_last in [false, true] {
+                if !attempt(pass, &task).await || !is_due_again(&pass.plan, &task, pass.now()) {
+                    break;
+                }
+                if is_last {
+                    pass.plan.wake_at(pass.now());
+                }
+            }
         }
     }
 }

@@ -97,7 +97,7 @@ fn kopf_traces<'a>(plan: &Plan<'a>) -> Option<KopfTraces<'a>> {
     })
 }
 
-fn needs_repair(plan: &Plan<'_>) -> bool {
+pub(super) fn needs_repair(plan: &Plan<'_>) -> bool {
     plan.record.is_rolled_back()
         || wants_finalizer(plan) != has_own_finalizer(plan)
         || kopf_traces(plan).is_some_and(|traces| traces.annotations || traces.finalizer)

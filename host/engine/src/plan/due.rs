@@ -48,6 +48,13 @@ pub(crate) fn due_task(
     is_due.then_some(task)
 }
 
+/// Whether a task that has just finished is to run again at once.
+pub(crate) fn is_due_again(plan: &Plan<'_>, task: &Task, now: Timestamp) -> bool {
+    plan.entry(&task.key)
+        .and_then(|entry| entry.again)
+        .is_some_and(|again| again <= now)
+}
+
 /// The input that an index has yet to see, if there is one.
 pub(crate) fn due_index_input(plan: &Plan<'_>, task: &Task) -> Option<Digest> {
     // With no fields named, an index follows the whole object, status included.

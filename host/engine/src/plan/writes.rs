@@ -2,7 +2,7 @@
 //!
 //! The record never says that a handler has finished before that handler's patch has landed.
 
-use super::bookkeeping::write_bookkeeping;
+use super::bookkeeping::{lacks_finalizer, needs_repair, write_bookkeeping};
 use super::failure::fail_attempt;
 use super::pass_plan::Plan;
 use super::subscriptions::set_subscriptions;
@@ -88,6 +88,19 @@ impl Write {
         self.authors.is_empty() && plan.matches.is_empty()
     }
 
+    /// Whether it only says what the pass has done, and so leaves no handler anything to go on from.
+    pub(crate) fn is_result(&self, plan: &Plan<'_>) -> bool {
+        self.part == Part::Status
+            || (self.authors.is_empty()
+                && self
+                    .record
+                    .as_ref()
+                    .is_some_and(|record| !record.is_empty() && record.subscriptions.is_empty())
+                && !lacks_finalizer(plan)
+                && !plan.is_ending()
+                && !plan.job.version.has_kopf_handlers())
+    }
+
     /// Notes the write as done, with the object that it returned. If it `is_exact`, having landed
     /// on just the version that was read, whatever differs from the prediction is the server's
     /// doing with these patches, and must not wake their authors either.
@@ -105,7 +118,8 @@ impl Write {
         let predicted = plan.draft.patched().clone();
         plan.take_object(object)?;
         let is_essence_altered = !is_same_input(&predicted, plan.draft.patched(), &[]);
-        if is_essence_altered {
+        // A mutating webhook may have changed the patch, or dropped the record.
+        if is_essence_altered || (self.has_bookkeeping && needs_repair(plan)) {
             plan.wake_at(now);
         }
         for position in self.authors.into_iter().filter(|_| is_exact) {

@@ -56,3 +56,8 @@ pub trait Io: Api {
     /// Posts a Kubernetes Event, if it can.
     fn post_event(&self, event: KubernetesEvent);
 }
+
+/// Frees what may be large, without holding up the caller or its locks.
+pub(crate) fn discard(io: &dyn Io, value: impl Send + 'static) {
+    io.compute(Box::new(|| drop(value)));
+}

@@ -2,7 +2,8 @@
 
 use super::common::Common;
 use super::plugin::bound::Bound;
-use super::plugin::{PluginState, PluginStates};
+use super::plugin::state::PluginState;
+use super::plugin::states::PluginStates;
 use super::steps::activate::{Activation, Loaded, activate, loaded, set_paused, unload};
 use super::steps::dispatch::finish_pass;
 use super::steps::explain::explain;
@@ -40,7 +41,7 @@ impl SharedState {
         let common = Common::new(settings, io.clone());
         Self {
             state: Mutex::new(State {
-                plugins: PluginStates::new(),
+                plugins: PluginStates::default(),
                 common,
             }),
             io,
@@ -95,7 +96,11 @@ impl SharedState {
     }
 
     pub(crate) fn observe(&self, watch: WatchId, event: WatchEvent) -> Vec<Arc<Object>> {
-        self.update(|plugins, common| observe(plugins, common, watch, event))
+        let seen = self.change(|plugins, common| observe(plugins, common, watch, event));
+        if !seen.was_known {
+            self.io.notify();
+        }
+        seen.missing
     }
 
     pub(crate) fn take_footprint(&self, name: &str, load: u64, footprint: Option<Footprint>) {
@@ -144,9 +149,9 @@ impl SharedState {
 
     /// Queues every object that has a handler waiting for something.
     pub(crate) fn unblock_all(&self) {
-        self.update(|plugins, common| {
+        self.update(|plugins, _| {
             for plugin in plugins.values_mut() {
-                plugin.objects.unblock(&mut common.scheduler);
+                plugin.objects.unblock();
             }
         });
     }
@@ -187,9 +192,9 @@ impl SharedState {
     }
 
     pub(crate) fn end_canary(&self, name: &str) -> Option<Loaded> {
-        self.update(|plugins, common| {
+        self.update(|plugins, _| {
             let plugin = plugins.get_mut(name)?;
-            let (version, overwritten) = end_canary(plugin, common)?;
+            let (version, overwritten) = end_canary(plugin)?;
             plugin.store.lock().apply(overwritten);
             Some(Loaded {
                 version,
@@ -205,7 +210,7 @@ impl SharedState {
                 .rollouts
                 .extend(order.map(|order| (name.into(), order)));
             if let Some(plugin) = plugins.get_mut(name) {
-                reassign(plugin, common);
+                reassign(plugin);
             }
         });
     }

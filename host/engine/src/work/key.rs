@@ -1,6 +1,6 @@
 //! Names an object as one plugin follows it.
 
-use crate::data::object::{Object, Uid};
+use crate::data::object::{Object, Uid, uid_prefix};
 use crate::data::resource::{Resource, View};
 use std::sync::Arc;
 
@@ -9,7 +9,6 @@ pub(crate) const PLUGIN_UID: &str = "plugin";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct TrackKey {
-    /// The first bytes of the UID, which decide most comparisons without a look at the rest.
     prefix: u64,
     pub(crate) uid: Uid,
     pub(crate) view: View,
@@ -22,10 +21,7 @@ impl TrackKey {
 
     pub(crate) fn of(uid: Uid, view: View) -> Self {
         Self {
-            prefix: uid
-                .as_bytes()
-                .first_chunk()
-                .map_or(0, |bytes| u64::from_be_bytes(*bytes)),
+            prefix: uid_prefix(&uid),
             uid,
             view,
         }

@@ -77,6 +77,12 @@ impl Route {
         })
     }
 
+    /// Whether the two match the same objects in any namespace that both cover.
+    pub(crate) fn has_filters_of(&self, other: &Self) -> bool {
+        (&self.view, &self.owner, &self.subscription.spec)
+            == (&other.view, &other.owner, &other.subscription.spec)
+    }
+
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.subscription, &other.subscription)
             && (&self.view, &self.namespaces, &self.owner, &self.watches)

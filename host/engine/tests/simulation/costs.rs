@@ -102,3 +102,63 @@ fn a_change_of_one_subscription_does_not_match_the_others_again() {
         "{alone} beside one subscription, and {beside_many} beside 60"
     );
 }
+
+/// It labels each thing that has its name as a label, with this value.
+fn load_marker(host: &mut Host, name: &str, value: &'static str) {
+    let mut declaration = declare(vec![handler("mark", &["reconcile"], "things")]);
+    declaration.name = name.into();
+    declaration.subscriptions[0].1.labels = vec![name.into()];
+    let script = move |call: &Call| call.patch(&json!({"status": {"by": value}}).to_string());
+    host.load(
+        &declaration,
+        Arc::new(Script(host.io.clone(), Arc::new(script))),
+    );
+}
+
+fn put_thing(host: &Host, name: &str, plugin: &str) {
+    let thing = json!({"metadata": {"labels": {plugin: ""}}});
+    host.io.state().server.put("things", name, &thing);
+}
+
+#[test]
+fn a_change_costs_nothing_for_the_plugins_that_it_does_not_concern() {
+    let [alone, beside_many] = [1, 100].map(|plugins| {
+        let mut host = Host::new(1);
+        (0..plugins).for_each(|n| load_marker(&mut host, &format!("p{n}"), "first"));
+        host.run_for(Duration::from_secs(5));
+        put_thing(&host, "a", "p0");
+        let allocations = allocations_to_rest(&mut host);
+        assert_eq!(
+            host.io.state().server.list("things")[0]["status"]["by"],
+            "first"
+        );
+        allocations
+    });
+    assert!(
+        beside_many < alone + 50,
+        "{alone} alone, and {beside_many} beside 99 others"
+    );
+}
+
+#[test]
+fn a_swap_takes_a_few_objects_at_each_poll_and_other_plugins_go_on_meanwhile() {
+    let mut host = Host::new(1);
+    load_marker(&mut host, "large", "first");
+    load_marker(&mut host, "small", "first");
+    (0..150).for_each(|n| put_thing(&host, &format!("t{n}"), "large"));
+    host.run_for(Duration::from_secs(5));
+    let marked = |host: &Host, by: &str| {
+        let things = host.io.state().server.list("things");
+        things
+            .iter()
+            .filter(|thing| thing["status"]["by"] == by)
+            .count()
+    };
+
+    load_marker(&mut host, "large", "second");
+    put_thing(&host, "other", "small");
+    while host.step() {}
+    assert_eq!((marked(&host, "first"), marked(&host, "second")), (151, 0));
+    host.run_for(Duration::from_secs(1));
+    assert_eq!((marked(&host, "first"), marked(&host, "second")), (1, 150));
+}

@@ -65,6 +65,7 @@ impl Replica {
         let engine = Engine::new(
             Settings {
                 workers: 3,
+                objects_per_poll: 3,
                 ..Settings::default()
             },
             Arc::new(io.clone()),
@@ -136,15 +137,12 @@ impl Replica {
             if !self.io.state().is_notified {
                 return;
             }
-            let objects: usize = self
-                .engine
-                .overview(false)
-                .plugins
-                .iter()
-                .map(|plugin| plugin.objects)
-                .sum();
+            let objects = || -> usize {
+                let plugins = self.engine.overview(false).plugins;
+                plugins.iter().map(|plugin| plugin.objects).sum()
+            };
             assert!(
-                started < MOST_PASSES_IN_A_ROW + 2 * objects,
+                started < MOST_PASSES_IN_A_ROW || started < MOST_PASSES_IN_A_ROW + 2 * objects(),
                 "passes follow each other and make no progress"
             );
         }

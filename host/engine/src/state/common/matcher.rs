@@ -10,6 +10,7 @@ use crate::declare::subscription::SubscriptionId;
 use crate::work::route::Route;
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, RandomState};
+use std::ops::Bound::{Included, Unbounded};
 use std::sync::Arc;
 
 #[derive(Hash)]
@@ -98,8 +99,21 @@ impl Matcher {
         }
     }
 
-    pub(crate) fn plugins(&self) -> impl Iterator<Item = &Arc<str>> {
-        self.filed.keys()
+    /// The plugins that have a route here, and a record or a finalizer on the object.
+    pub(crate) fn plugins_marking<'a>(
+        &'a self,
+        object: &'a Object,
+    ) -> impl Iterator<Item = &'a Arc<str>> {
+        let starting_with = |mark: &'a str| {
+            self.filed
+                .range::<str, _>((Included(mark), Unbounded))
+                .map(|(plugin, _)| plugin)
+                .take_while(move |plugin| plugin.starts_with(mark))
+        };
+        object
+            .marks()
+            .flat_map(starting_with)
+            .filter(|plugin| object.is_marked_by(plugin))
     }
 
     pub(crate) fn has_event_routes(&self) -> bool {

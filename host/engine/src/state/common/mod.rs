@@ -1,5 +1,6 @@
 //! The parts of the state that all plugins share.
 
+mod followers;
 pub(crate) mod loops;
 pub(crate) mod matcher;
 mod queue;
@@ -18,6 +19,7 @@ use crate::work::rollout::RolloutOrder;
 use cache::collection::Change;
 use cache::store::Cache;
 use capacity::Capacity;
+use followers::Followers;
 use jiff::Timestamp;
 use loops::LoopDetector;
 use scheduler::Scheduler;
@@ -30,6 +32,7 @@ pub(crate) struct Common {
     pub(super) cache: Cache,
     pub(super) capacity: Capacity,
     pub(super) scheduler: Scheduler,
+    pub(super) followers: Followers,
     pub(super) loops: LoopDetector,
     /// The names of the plugins that are paused, whichever version is active.
     pub(super) paused: BTreeSet<Arc<str>>,
@@ -49,6 +52,7 @@ impl Common {
             settings: Arc::new(settings),
             catalog: Arc::default(),
             cache: Cache::default(),
+            followers: Followers::default(),
             loops: LoopDetector::default(),
             paused: BTreeSet::new(),
             rollouts: BTreeMap::new(),
@@ -75,6 +79,6 @@ impl Common {
 
     /// Opens and closes watches, and returns the objects that have left the cache.
     pub(super) fn sync_watches(&mut self, now: Timestamp) -> Vec<(View, Change)> {
-        self.cache.settle(now, &mut self.work)
+        self.cache.settle(now, &mut self.work, &*self.io)
     }
 }

@@ -14,7 +14,7 @@ pub(crate) struct Queue<T> {
     queues: BTreeMap<Arc<str>, PluginQueue<T>>,
 }
 
-struct PluginQueue<T> {
+pub(crate) struct PluginQueue<T> {
     /// An item's place in a lane counts only if its ticket is the one noted here.
     queued: BTreeMap<T, (Priority, u64)>,
     fresh: Lanes<T>,
@@ -72,6 +72,13 @@ impl<T: Ord + Clone> Queue<T> {
         lanes.push(namespace, (item.clone(), queue.tickets));
     }
 
+    /// Takes out all of a plugin's items, and leaves it to the caller to free them.
+    pub(crate) fn remove(&mut self, plugin: &str) -> Option<PluginQueue<T>> {
+        let queue = self.queues.remove(plugin)?;
+        self.plugins.retain(|other| **other != *plugin);
+        Some(queue)
+    }
+
     pub(crate) fn depth(&self, plugin: &str) -> usize {
         self.queues
             .get(plugin)
@@ -84,16 +91,19 @@ impl<T: Ord + Clone> Queue<T> {
             .is_some_and(|queue| queue.queued.contains_key(item))
     }
 
-    /// The next item of the next plugin that has a worker to spare.
+    /// The next item of the next plugin that may have one. `lowest` gives the lowest priority that a
+    /// plugin has a worker for.
     pub(crate) fn pop(
         &mut self,
-        has_worker: impl Fn(&str) -> bool,
+        lowest: impl Fn(&str) -> Option<Priority>,
     ) -> Option<(Arc<str>, T, Priority)> {
-        let plugin = self
-            .plugins
-            .remove(self.plugins.iter().position(|plugin| has_worker(plugin))?)?;
-        let queue = self.queues.get_mut(&plugin)?;
-        let (item, priority) = queue.pop()?;
+        let (position, (item, priority)) =
+            self.plugins.iter().enumerate().find_map(|(n, plugin)| {
+                let lowest = lowest(plugin)?;
+                Some((n, self.queues.get_mut(plugin)?.pop(lowest)?))
+            })?;
+        let plugin = self.plugins.remove(position)?;
+        let queue = self.queues.get(&plugin)?;
         if queue.queued.is_empty() {
             self.queues.remove(&plugin);
         } else {
@@ -104,7 +114,13 @@ impl<T: Ord + Clone> Queue<T> {
 }
 
 impl<T: Ord> PluginQueue<T> {
-    fn pop(&mut self) -> Option<(T, Priority)> {
+    fn pop(&mut self, lowest: Priority) -> Option<(T, Priority)> {
+        if lowest == Priority::Fresh {
+            // Only a place in the backlog is ever superseded.
+            let (item, _) = self.fresh.pop()?;
+            self.queued.remove(&item);
+            return Some((item, Priority::Fresh));
+        }
         self.turns = self.turns.wrapping_add(1);
         let (first, second) = match self.turns % BACKLOG_SHARE {
             0 => (&mut self.backlog, &mut self.fresh),
@@ -167,7 +183,7 @@ mod tests {
         for (plugin, namespace, item, priority) in pushes {
             queue.push(&(*plugin).into(), &(*namespace).into(), item, *priority);
         }
-        std::iter::from_fn(|| queue.pop(|plugin| plugin != "busy"))
+        std::iter::from_fn(|| queue.pop(|plugin| (plugin != "busy").then_some(Backlog)))
             .map(|(_, item, _)| item)
             .collect()
     }

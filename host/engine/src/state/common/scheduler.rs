@@ -1,12 +1,19 @@
 //! Which objects are ready for a pass, which have one, and which wait for a time.
+//!
+//! A backlog's passes start in batches. Calls that follow each other find their code in the
+//! processor's caches, and cost far less than those that each follow a wait.
 
 use super::queue::Queue;
 use crate::data::object::Uid;
-use crate::ports::io::Io;
+use crate::ports::io::{Io, discard};
+use crate::time::later;
 use crate::work::key::{Priority, TrackKey};
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
+
+const BATCH_INTERVAL: Duration = Duration::from_millis(25);
 
 pub(crate) struct Scheduler {
     workers: usize,
@@ -16,6 +23,16 @@ pub(crate) struct Scheduler {
     /// The objects that have a pass, by plugin. It outlives an unload, so that a plugin loaded
     /// again cannot overlap its own earlier call.
     running: BTreeMap<Arc<str>, BTreeSet<Uid>>,
+    /// Their number.
+    busy_workers: usize,
+    /// The plugins whose backlog has taken their last worker.
+    batches: BTreeMap<Arc<str>, Batch>,
+}
+
+/// The next one starts when half of this one has ended, or at that time.
+struct Batch {
+    size: usize,
+    next: Timestamp,
 }
 
 impl Scheduler {
@@ -26,6 +43,8 @@ impl Scheduler {
             queue: Queue::default(),
             timers: BTreeSet::new(),
             running: BTreeMap::new(),
+            busy_workers: 0,
+            batches: BTreeMap::new(),
         }
     }
 
@@ -67,32 +86,54 @@ impl Scheduler {
         }
     }
 
+    /// When an object or a batch is next due.
     pub(crate) fn next_timer(&self) -> Option<Timestamp> {
-        self.timers.first().map(|(time, ..)| *time)
+        let batches = self.batches.values().map(|batch| batch.next);
+        batches
+            .chain(self.timers.first().map(|(time, ..)| *time))
+            .min()
     }
 
     pub(crate) fn pop_due(&mut self, now: Timestamp) -> Option<(Arc<str>, TrackKey)> {
-        self.next_timer().filter(|time| *time <= now)?;
+        self.timers.first().filter(|(time, ..)| *time <= now)?;
         self.timers
             .pop_first()
             .map(|(_, plugin, key)| (plugin, key))
     }
 
-    pub(crate) fn cancel_timers(&mut self, plugin: &str) {
+    /// Takes a plugin's objects out of the queue, and cancels their timers.
+    pub(crate) fn cancel(&mut self, plugin: &str) {
         self.timers.retain(|(_, owner, _)| **owner != *plugin);
+        discard(&*self.clock, self.queue.remove(plugin));
     }
 
     /// The next ready object, if there is a worker for it. `quota` gives the most workers that a
     /// plugin may have.
     pub(crate) fn pop_ready(
         &mut self,
+        now: Timestamp,
         quota: impl Fn(&str) -> usize,
     ) -> Option<(Arc<str>, TrackKey, Priority)> {
+        // A time that is too far off is from before the clock was set back.
+        self.batches
+            .retain(|_, batch| now < batch.next && batch.next <= later(now, BATCH_INTERVAL));
         let count = |plugin: &str| self.running.get(plugin).map_or(0, BTreeSet::len);
-        let is_full = self.running.values().map(BTreeSet::len).sum::<usize>() >= self.workers;
-        // A plugin's first worker is its own, so that others which hang cannot shut it out.
-        self.queue
-            .pop(|plugin| count(plugin) < if is_full { 1 } else { quota(plugin) })
+        let is_full = self.busy_workers >= self.workers;
+        let (plugin, key, priority) = self.queue.pop(|plugin| {
+            // A plugin's first worker is its own, so that others which hang cannot shut it out.
+            let running = count(plugin);
+            let has_worker = (running == 0 || !is_full) && running < quota(plugin);
+            has_worker.then(|| match self.batches.contains_key(plugin) {
+                true => Priority::Fresh,
+                false => Priority::Backlog,
+            })
+        })?;
+        let size = count(&plugin) + 1;
+        if priority == Priority::Backlog && size == quota(&plugin) {
+            let next = later(now, BATCH_INTERVAL);
+            self.batches.insert(plugin.clone(), Batch { size, next });
+        }
+        Some((plugin, key, priority))
     }
 
     pub(crate) fn running(&self, plugin: &str) -> usize {
@@ -106,17 +147,22 @@ impl Scheduler {
     }
 
     pub(crate) fn start(&mut self, plugin: &Arc<str>, uid: &Uid) {
-        self.running
-            .entry(plugin.clone())
-            .or_default()
-            .insert(uid.clone());
+        let uids = self.running.entry(plugin.clone()).or_default();
+        self.busy_workers += usize::from(uids.insert(uid.clone()));
     }
 
     pub(crate) fn finish(&mut self, plugin: &str, uid: &str) {
         let Some(uids) = self.running.get_mut(plugin) else {
             return;
         };
-        uids.remove(uid);
+        self.busy_workers -= usize::from(uids.remove(uid));
+        if self
+            .batches
+            .get(plugin)
+            .is_some_and(|batch| uids.len() <= batch.size / 2)
+        {
+            self.batches.remove(plugin);
+        }
         if uids.is_empty() {
             self.running.remove(plugin);
         }

@@ -32,11 +32,17 @@ impl PluginHandle {
         is_all_own: bool,
     ) {
         self.state.update(|plugins, common| {
+            // A write that changes nothing returns someone else's revision.
             if let Some(revision) = object
                 .revision()
                 .filter(|revision| Some(*revision) > before)
             {
                 common.loops.note_write(revision, origin.causes);
+                if is_all_own && let Some(plugin) = plugins.get_mut(origin.plugin) {
+                    plugin
+                        .unattributed
+                        .attribute(origin.key, &object.uid, revision);
+                }
             }
             overlay(
                 plugins,
@@ -66,6 +72,7 @@ impl PluginHandle {
         let key = request.key();
         let State { plugins, common } = &mut *self.state.lock();
         if let (Some(reader), Some(plugin)) = (reader, plugins.get_mut(&self.version.name)) {
+            common.followers.add_reader(request.resource(), plugin.load);
             plugin.readers.note(
                 reader,
                 request.resource(),
@@ -100,6 +107,7 @@ impl PluginHandle {
             .complete(view, &key.namespace)
             .is_some_and(|all| all.get(key).is_none());
         if !is_free && let Some(plugin) = plugins.get_mut(&self.version.name) {
+            common.followers.add_reader(&view.resource, plugin.load);
             plugin.readers.note(
                 owner,
                 &view.resource,

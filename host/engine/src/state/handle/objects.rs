@@ -5,6 +5,7 @@ use crate::data::object::{Object, Reference, Uid};
 use crate::data::resource::{Resource, View};
 use crate::declare::handler::Handler;
 use crate::declare::subscription::SubscriptionId;
+use crate::state::plugin::resyncs::Occasion;
 use crate::state::steps::daemons::end_daemon;
 use crate::work::inbox::Message;
 use crate::work::key::TrackKey;
@@ -169,12 +170,7 @@ impl PluginHandle {
             if let Some(epoch) = epoch {
                 *epoch = common.next_serial();
                 plugin.promoted = None;
-                plugin
-                    .objects
-                    .wake_where(&mut common.scheduler, |_, tracked| {
-                        tracked.note_cause(None);
-                        true
-                    });
+                plugin.resync(Occasion::Restart);
             }
         });
     }

@@ -4,7 +4,7 @@ use crate::data::catalog::Catalog;
 use crate::declare::handler::{Cause, Handler};
 use crate::settings::Settings;
 use crate::state::common::Common;
-use crate::state::plugin::PluginState;
+use crate::state::plugin::state::PluginState;
 use crate::state::plugin::tracked::Tracked;
 use crate::state::shared::{SharedState, State};
 use crate::work::key::TrackKey;

@@ -1,7 +1,7 @@
 //! The objects that one plugin follows.
 //!
-//! It keeps the scheduler's timers in step with the objects, and its counts of events and daemons
-//! equal to the sums over them.
+//! It keeps the scheduler's timers in step with the objects, and its counts of events, entries and
+//! daemons equal to the sums over them.
 
 use super::tracked::Tracked;
 use crate::data::object::Uid;
@@ -9,9 +9,11 @@ use crate::declare::subscription::SubscriptionId;
 use crate::state::common::scheduler::Scheduler;
 use crate::work::inbox::{Event, Inbox, Message};
 use crate::work::key::{Priority, TrackKey};
+use crate::work::progress::Progress;
 use crate::work::stop::StopSignal;
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Bound::{Included, Unbounded};
 use std::sync::Arc;
 
 /// How many events a plugin may have waiting before each object keeps only its newest.
@@ -26,6 +28,11 @@ pub(crate) struct Objects {
     held: Vec<Uid>,
     /// Those with a handler that waits for an index, a cache, the API server or room for a daemon.
     blocked: BTreeSet<TrackKey>,
+    /// Those that were blocked, and have yet to be queued.
+    unblocked: BTreeSet<TrackKey>,
+    failing: BTreeSet<TrackKey>,
+    /// How many entries each handler has in their records.
+    entries: BTreeMap<String, usize>,
     buffered_events: usize,
     collapsed_events: u64,
     daemons: usize,
@@ -39,6 +46,9 @@ impl Objects {
             tracked: BTreeMap::from([(TrackKey::plugin(), own)]),
             held: Vec::new(),
             blocked: BTreeSet::new(),
+            unblocked: BTreeSet::new(),
+            failing: BTreeSet::new(),
+            entries: BTreeMap::new(),
             buffered_events: 0,
             collapsed_events: 0,
             daemons: 0,
@@ -58,7 +68,7 @@ impl Objects {
         self.tracked.get_mut(key)
     }
 
-    pub(crate) fn get_or_insert_with(
+    pub(super) fn get_or_insert_with(
         &mut self,
         key: &TrackKey,
         new: impl FnOnce() -> Tracked,
@@ -95,8 +105,38 @@ impl Objects {
         self.set_timer(key, None, scheduler);
         if let Some(tracked) = self.tracked.remove(key) {
             self.buffered_events -= tracked.inbox.events.len();
+            count_entries(&mut self.entries, tracked.entries(), &[]);
         }
         self.blocked.remove(key);
+        self.failing.remove(key);
+    }
+
+    /// Takes in what a pass has left of an object's progress.
+    pub(crate) fn set_progress(
+        &mut self,
+        key: &TrackKey,
+        progress: Progress,
+    ) -> Option<&mut Tracked> {
+        let tracked = self.tracked.get_mut(key)?;
+        if tracked.entries() != progress.entries {
+            count_entries(&mut self.entries, tracked.entries(), &progress.entries);
+        }
+        if progress.is_failing() {
+            self.failing.insert(key.clone());
+        } else {
+            self.failing.remove(key);
+        }
+        tracked.progress = Some(Arc::new(progress));
+        Some(tracked)
+    }
+
+    pub(crate) fn failing(&self) -> impl ExactSizeIterator<Item = (&TrackKey, &Tracked)> {
+        self.failing.iter().map(|key| (key, &self.tracked[key]))
+    }
+
+    /// By the id of their handler.
+    pub(crate) fn entry_counts(&self) -> &BTreeMap<String, usize> {
+        &self.entries
     }
 
     /// Queues an object for a pass.
@@ -106,17 +146,26 @@ impl Objects {
         }
     }
 
-    /// Visits every object, and queues as backlog those for which `visit` returns true.
+    /// Visits the objects from `first` on while the budget lasts, and queues as backlog those for
+    /// which `visit` returns true. Returns the first that it has not come to.
     pub(crate) fn wake_where(
         &mut self,
+        first: Option<TrackKey>,
+        budget: &mut usize,
         scheduler: &mut Scheduler,
         mut visit: impl FnMut(&TrackKey, &mut Tracked) -> bool,
-    ) {
-        for (key, tracked) in &mut self.tracked {
+    ) -> Option<TrackKey> {
+        let first = first.map_or(Unbounded, Included);
+        for (key, tracked) in self.tracked.range_mut((first, Unbounded)) {
+            let Some(left) = budget.checked_sub(1) else {
+                return Some(key.clone());
+            };
+            *budget = left;
             if visit(key, tracked) {
                 tracked.wake(&self.plugin, key, Priority::Backlog, scheduler);
             }
         }
+        None
     }
 
     /// Leaves a message for an object's next pass, and queues it.
@@ -174,11 +223,24 @@ impl Objects {
     }
 
     pub(crate) fn is_blocked(&self, key: &TrackKey) -> bool {
-        self.blocked.contains(key)
+        self.blocked.contains(key) || self.unblocked.contains(key)
     }
 
-    pub(crate) fn unblock(&mut self, scheduler: &mut Scheduler) {
-        for key in std::mem::take(&mut self.blocked) {
+    /// Has the next polls queue the objects that are blocked.
+    pub(crate) fn unblock(&mut self) {
+        self.unblocked.append(&mut self.blocked);
+    }
+
+    /// How many of those have yet to be queued.
+    pub(crate) fn unblocked(&self) -> usize {
+        self.unblocked.len()
+    }
+
+    pub(crate) fn wake_unblocked(&mut self, budget: &mut usize, scheduler: &mut Scheduler) {
+        while *budget > 0
+            && let Some(key) = self.unblocked.pop_first()
+        {
+            *budget -= 1;
             self.wake(&key, Priority::Backlog, scheduler);
         }
     }
@@ -262,6 +324,24 @@ impl Objects {
         self.daemons -= 1;
         if let Some(tracked) = self.tracked.get_mut(key) {
             tracked.daemons.retain(|(other, _)| other != id);
+        }
+    }
+}
+
+fn count_entries(
+    counts: &mut BTreeMap<String, usize>,
+    old: &[SubscriptionId],
+    new: &[SubscriptionId],
+) {
+    for id in new {
+        *counts.entry(id.handler().into()).or_default() += 1;
+    }
+    for id in old {
+        if let Some(count) = counts.get_mut(id.handler()) {
+            *count -= 1;
+            if *count == 0 {
+                counts.remove(id.handler());
+            }
         }
     }
 }

@@ -2,12 +2,13 @@
 
 use super::rollout::end_canary;
 use crate::declare::subscription::SubscriptionId;
+use crate::ports::io::discard;
 use crate::state::common::Common;
 use crate::state::plugin::bound::Bound;
 use crate::state::plugin::indexes::Indexes;
-use crate::state::plugin::readers::Readers;
-use crate::state::plugin::tracked::{ACTIVE, REPLACED};
-use crate::state::plugin::{PluginState, PluginStates};
+use crate::state::plugin::resyncs::Occasion;
+use crate::state::plugin::state::PluginState;
+use crate::state::plugin::states::PluginStates;
 use crate::stored::footprint::Footprint;
 use crate::time::later;
 use crate::work::inbox::Message;
@@ -17,6 +18,7 @@ use crate::work::route::Route;
 use crate::work::stop::StopReason;
 use crate::work::store::{SharedStore, Staged};
 use crate::work::version::RunningVersion;
+use std::mem::{replace, take};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -107,11 +109,11 @@ pub(crate) fn activate(
                 },
             );
         }
-        plugins.insert(name.clone(), plugin);
+        plugins.insert(plugin);
     }
 
     let plugin = plugins.get_mut(&name)?;
-    end_canary(plugin, common);
+    end_canary(plugin);
     plugin.epoch = epoch;
     plugin.promoted = promoted.as_ref().map(|canary| canary.epoch);
     let promoted = promoted.map(|canary| {
@@ -119,10 +121,11 @@ pub(crate) fn activate(
         canary.serial
     });
     plugin.store.lock().apply(staged);
-    if promoted.is_none() {
-        plugin.readers = Readers::default();
+    let readers = promoted.is_none().then(|| take(&mut plugin.readers));
+    let indexes = replace(&mut plugin.indexes, Indexes::new(&version));
+    if plugin.objects.len() > 0 {
+        discard(&*common.io, (readers, indexes));
     }
-    plugin.indexes = Indexes::new(&version);
     plugin.version = version;
     resubscribe(plugin, common);
 
@@ -131,18 +134,7 @@ pub(crate) fn activate(
         Message::Started(outputs),
         &mut common.scheduler,
     );
-    plugin
-        .objects
-        .wake_where(&mut common.scheduler, |_, tracked| {
-            let stays = promoted == Some(tracked.held_by);
-            tracked.stop_daemons(StopReason::Swap, |_| !stays);
-            if promoted.is_some() {
-                tracked.held_by = if stays { ACTIVE } else { REPLACED };
-            }
-            tracked.not_before = None;
-            tracked.note_cause(None);
-            true
-        });
+    plugin.resync(Occasion::Swap(promoted));
     replaced
 }
 
@@ -184,19 +176,20 @@ pub(crate) fn set_paused(
         common.paused.remove(name)
     };
     if let Some(plugin) = plugins.get_mut(name).filter(|_| is_change) {
-        plugin
-            .objects
-            .wake_where(&mut common.scheduler, |_, tracked| {
-                tracked.stop_daemons(StopReason::Paused, |_| is_paused);
-                !is_paused
-            });
+        plugin.resync(if is_paused {
+            Occasion::Pause
+        } else {
+            Occasion::Resume
+        });
     }
     is_change
 }
 
 pub(crate) fn unload(plugin: PluginState, common: &mut Common, reason: StopReason) -> Loaded {
-    for (_, tracked) in plugin.objects.iter() {
-        tracked.stop_daemons(reason, |_| true);
+    if plugin.objects.daemons() > 0 {
+        for (_, tracked) in plugin.objects.iter() {
+            tracked.stop_daemons(reason, |_| true);
+        }
     }
     for bound in plugin.subscriptions.iter() {
         bound.unbind(&mut common.cache);
@@ -204,6 +197,12 @@ pub(crate) fn unload(plugin: PluginState, common: &mut Common, reason: StopReaso
     if reason == StopReason::Unload {
         common.paused.remove(&plugin.version.name);
     }
-    common.scheduler.cancel_timers(&plugin.version.name);
-    loaded(&plugin)
+    common.scheduler.cancel(&plugin.version.name);
+    common.followers.note_unload(plugin.load);
+    let unloaded = loaded(&plugin);
+    discard(
+        &*common.io,
+        (plugin.objects, plugin.readers, plugin.indexes),
+    );
+    unloaded
 }

@@ -4,7 +4,7 @@
 use crate::declare::subscription::SubscriptionId;
 use crate::log::Level;
 use crate::state::common::Common;
-use crate::state::plugin::PluginState;
+use crate::state::plugin::state::PluginState;
 use crate::work::inbox::Message;
 use crate::work::key::TrackKey;
 use crate::work::stop::StopSignal;
@@ -48,6 +48,6 @@ pub(crate) fn end_daemon(
     plugin.objects.remove_daemon(key, id);
     plugin.objects.deliver(key, ended, &mut common.scheduler);
     if was_full {
-        plugin.objects.unblock(&mut common.scheduler);
+        plugin.objects.unblock();
     }
 }

@@ -6,8 +6,10 @@ use super::rollout::{Assignment, assign, judge};
 use crate::log::{Level, Report};
 use crate::state::common::Common;
 use crate::state::common::loops::{LOOP_DEPTH, loop_delay};
+use crate::state::plugin::resyncs::Occasion;
+use crate::state::plugin::state::PluginState;
+use crate::state::plugin::states::PluginStates;
 use crate::state::plugin::tracked::Tracked;
-use crate::state::plugin::{PluginState, PluginStates};
 use crate::time::later;
 use crate::work::job::{DaemonOrder, Finish, Job, Work};
 use crate::work::key::{Presence, Priority, TrackKey};
@@ -15,8 +17,13 @@ use crate::work::stop::{StopReason, StopSignal};
 use jiff::Timestamp;
 use std::sync::Arc;
 
-pub(super) fn dispatch(plugins: &mut PluginStates, common: &mut Common, now: Timestamp) {
-    while let Some((name, key)) = common.scheduler.pop_due(now) {
+/// Returns whether it has left objects that may be ready for the next poll.
+pub(super) fn dispatch(plugins: &mut PluginStates, common: &mut Common, now: Timestamp) -> bool {
+    let most = common.settings.objects_per_poll;
+    for _ in 0..most {
+        let Some((name, key)) = common.scheduler.pop_due(now) else {
+            break;
+        };
         if let Some(plugin) = plugins.get_mut(&name) {
             plugin.objects.set_timer(&key, None, &mut common.scheduler);
             plugin
@@ -24,14 +31,15 @@ pub(super) fn dispatch(plugins: &mut PluginStates, common: &mut Common, now: Tim
                 .wake(&key, Priority::Fresh, &mut common.scheduler);
         }
     }
-    loop {
+    for _ in 0..most {
         let quota = |name: &str| {
             plugins
                 .get(name)
-                .map_or(1, |plugin| plugin.version.quotas.concurrent_calls)
+                .filter(|plugin| !plugin.is_resyncing())
+                .map_or(0, |plugin| plugin.version.quotas.concurrent_calls)
         };
-        let Some((name, key, priority)) = common.scheduler.pop_ready(quota) else {
-            return;
+        let Some((name, key, priority)) = common.scheduler.pop_ready(now, quota) else {
+            return false;
         };
         if let Some(job) = plugins
             .get_mut(&name)
@@ -41,6 +49,7 @@ pub(super) fn dispatch(plugins: &mut PluginStates, common: &mut Common, now: Tim
             common.order(Work::Pass(Box::new(job)));
         }
     }
+    true
 }
 
 /// None if the object cannot have a pass now. It is then queued again when it can.
@@ -138,6 +147,9 @@ pub(crate) fn finish_pass(
     let Some(plugin) = plugins.get_mut(&version.name) else {
         return Vec::new();
     };
+    for change in plugin.unattributed.take(&key.uid) {
+        plugin.wake_dependent(change, common);
+    }
     if plugin.load != job.load {
         plugin
             .objects
@@ -166,7 +178,7 @@ pub(crate) fn finish_pass(
         || plugin.sources.get(key).is_some()
         || plugin.objects.is_blocked(key);
     if !is_needed {
-        plugin.forget(key, &mut common.scheduler);
+        plugin.forget(key, common);
     }
     daemons
 }
@@ -197,10 +209,9 @@ fn take_results(plugin: &mut PluginState, common: &mut Common, job: &Job, finish
         }
     }
 
-    let Some(tracked) = plugin.objects.get_mut(key) else {
+    let Some(tracked) = plugin.objects.set_progress(key, finish.progress) else {
         return;
     };
-    tracked.progress = Some(Arc::new(finish.progress));
     if matches!(
         tracked.presence,
         Presence::Unwatched { .. } | Presence::Plugin
@@ -246,10 +257,6 @@ fn take_results(plugin: &mut PluginState, common: &mut Common, job: &Job, finish
         publish(plugin, common, key, reference(), owned);
     }
     if job.presence == Presence::Plugin && plugin.unread.note_published() {
-        plugin
-            .objects
-            .wake_where(&mut common.scheduler, |_, tracked| {
-                !tracked.entries().is_empty()
-            });
+        plugin.resync(Occasion::Footprint);
     }
 }

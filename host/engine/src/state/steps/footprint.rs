@@ -8,8 +8,9 @@ use crate::log::Level;
 use crate::retire::Marked;
 use crate::state::common::Common;
 use crate::state::common::cache::watch::Watch;
-use crate::state::plugin::PluginState;
 use crate::state::plugin::bound::Bound;
+use crate::state::plugin::resyncs::Occasion;
+use crate::state::plugin::state::PluginState;
 use crate::stored::footprint::{Footprint, FootprintEdit, Place};
 use crate::work::inbox::Message;
 use crate::work::job::Work;
@@ -58,11 +59,14 @@ pub(super) fn maintain_footprint(
 
 /// Removes the places and notes of objects that are gone, as namespaces come and go.
 fn prune(plugin: &mut PluginState, common: &Common, now: Timestamp) {
-    let used: BTreeSet<_> = plugin
-        .objects
-        .iter()
-        .map(|(key, tracked)| (&key.view, tracked.object.namespace()))
-        .collect();
+    // Unlike `collect`, this does not sort all the objects first.
+    let mut used = BTreeSet::new();
+    used.extend(
+        plugin
+            .objects
+            .iter()
+            .map(|(key, tracked)| (&key.view, tracked.object.namespace())),
+    );
     let used: BTreeSet<_> = used
         .into_iter()
         .map(|(view, namespace)| Place::new(&view.resource, namespace))
@@ -149,11 +153,7 @@ pub(crate) fn take_footprint(
         now,
     );
     plugin.begun.inherit(footprint.calls);
-    plugin
-        .objects
-        .wake_where(&mut common.scheduler, |_, tracked| {
-            !tracked.entries().is_empty()
-        });
+    plugin.resync(Occasion::Footprint);
     if plugin.unread.has_record() {
         plugin.objects.deliver(
             &TrackKey::plugin(),

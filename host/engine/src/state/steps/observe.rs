@@ -8,22 +8,29 @@ use crate::declare::handler::Cause;
 use crate::declare::subscription::Subscription;
 use crate::state::common::Common;
 use crate::state::common::cache::collection::Change;
-use crate::state::common::cache::store::Cache;
 use crate::state::common::cache::updates::Outcome;
-use crate::state::plugin::PluginStates;
+use crate::state::plugin::states::PluginStates;
+use crate::state::plugin::unattributed::DependencyChange;
 use crate::work::key::{Presence, Priority, TrackKey};
 use crate::work::origin::Origin;
 use std::sync::Arc;
 
-/// Returns the objects that a list with a label selector lacks, which may or may not be deleted.
+#[derive(Default)]
+pub(crate) struct Observed {
+    /// The objects that a list with a label selector lacks, which may or may not be deleted.
+    pub(crate) missing: Vec<Arc<Object>>,
+    /// Whether it has made no work, as when it shows what the answer to a write has shown.
+    pub(crate) was_known: bool,
+}
+
 pub(crate) fn observe(
     plugins: &mut PluginStates,
     common: &mut Common,
     id: WatchId,
     event: WatchEvent,
-) -> Vec<Arc<Object>> {
+) -> Observed {
     let Some(watch) = common.cache.watch(id) else {
-        return Vec::new();
+        return Observed::default();
     };
     let view = watch.key().view.clone();
     let is_fresh = watch.is_synced() || matches!(event, WatchEvent::ChangedDuringList(_));
@@ -34,6 +41,7 @@ pub(crate) fn observe(
     };
     let is_relist = watch.is_synced() && matches!(event, WatchEvent::Listed(..));
 
+    let mut was_known = matches!(event, WatchEvent::Changed(_));
     let mut outcome = Outcome::default();
     let mut missing = Vec::new();
     let cache = &mut common.cache;
@@ -56,6 +64,7 @@ pub(crate) fn observe(
         WatchEvent::Failed(error) => cache.set_failure(id, Some(error), &*common.io),
     }
 
+    was_known &= outcome.changes.is_empty();
     for change in &outcome.changes {
         apply_change(plugins, common, &view, change, priority, None);
     }
@@ -85,17 +94,20 @@ pub(crate) fn observe(
                 && let Some(plugin) = plugins.get_mut(&route.plugin)
             {
                 buffer_event(plugin, common, &route, kind, &object, priority);
+                was_known = false;
             }
         }
     }
-    missing
+    Observed { missing, was_known }
 }
 
 /// For a change that only a list showed. After a restore of etcd a handler's input may be the same,
 /// while what was written for it is undone.
 fn reconcile_again(plugins: &mut PluginStates, common: &mut Common, key: &TrackKey) {
-    for plugin in plugins.values_mut() {
-        if let Some(tracked) = plugin.objects.get_mut(key) {
+    for name in plugins.names_of(common.followers.of(&key.uid)) {
+        if let Some(plugin) = plugins.get_mut(&name)
+            && let Some(tracked) = plugin.objects.get_mut(key)
+        {
             tracked.force_reconciles(|_| true);
             plugin
                 .objects
@@ -159,7 +171,7 @@ pub(super) fn apply_change(
         }
         Change::Deleted(object) => {
             follow_namespaces(plugins, view);
-            remember_parent(plugins, &common.cache, view, object);
+            remember_parent(plugins, common, view, object);
             wake_dependents(plugins, common, view, &[object], priority, writer);
         }
         Change::Dropped(_) => {}
@@ -182,10 +194,14 @@ fn wake_object(
         Change::Deleted(object) => (object, Presence::Gone, matcher.matching(object)),
         Change::Dropped(object) => (object, Presence::Unwatched { is_recent: true }, Vec::new()),
     };
-    let status_writer = writer.filter(|writer| {
+    let result_writer = writer.filter(|writer| {
         writer.needs_no_pass && writer.key.view == *view && writer.key.uid == object.uid
     });
-    for name in matcher.plugins().cloned().collect::<Vec<_>>() {
+    let mut concerned = plugins.names_of(common.followers.of(&object.uid));
+    concerned.retain(|name| matcher.serves(name));
+    concerned.extend(routes.iter().map(|route| route.plugin.clone()));
+    concerned.extend(matcher.plugins_marking(object).cloned());
+    for name in concerned {
         let Some(plugin) = plugins.get_mut(&name) else {
             continue;
         };
@@ -194,7 +210,7 @@ fn wake_object(
             .filter(|route| route.plugin == name)
             .cloned()
             .collect();
-        if let Some(writer) = status_writer
+        if let Some(writer) = result_writer
             && *writer.plugin == *name
             && let Some(tracked) = plugin.objects.get_mut(writer.key)
             && tracked.has_routes(&routes)
@@ -226,10 +242,16 @@ fn wake_dependents(
     priority: Priority,
     writer: Option<Origin<'_>>,
 ) {
-    for (name, plugin) in plugins
-        .iter_mut()
-        .filter(|(_, plugin)| plugin.version.account == view.account)
-    {
+    let owners = || states.iter().flat_map(|state| &state.owners);
+    let followers = &common.followers;
+    let of_owners = owners().flat_map(|owner| followers.of(&owner.uid.as_str().into()));
+    for name in plugins.names_of(of_owners.chain(followers.readers_of(&view.resource))) {
+        let Some(plugin) = plugins
+            .get_mut(&name)
+            .filter(|plugin| plugin.version.account == view.account)
+        else {
+            continue;
+        };
         let mut dependents = plugin.readers.of(&view.resource, states);
         let owns = |subscription: &&Arc<Subscription>| {
             let of_canary = plugin
@@ -241,7 +263,7 @@ fn wake_dependents(
                 .flat_map(|handler| &handler.owns)
                 .any(|name| name.covers(&view.resource))
         };
-        for owner in states.iter().flat_map(|state| &state.owners) {
+        for owner in owners() {
             for (key, tracked) in plugin.objects.views_of(&owner.uid) {
                 let owning = tracked
                     .matched
@@ -252,13 +274,24 @@ fn wake_dependents(
                     .extend(owning.map(|subscription| (key.clone(), subscription.id.clone())));
             }
         }
-        for (key, id) in dependents {
-            let is_own_write =
-                writer.is_some_and(|writer| *writer.plugin == **name && *writer.key == key);
-            if !is_own_write && let Some(tracked) = plugin.objects.get_mut(&key) {
-                tracked.force_reconcile(&id);
-                tracked.note_cause(states[0].revision());
-                plugin.objects.wake(&key, priority, &mut common.scheduler);
+        dependents.retain(|(key, _)| {
+            !writer.is_some_and(|writer| *writer.plugin == *name && writer.key == key)
+        });
+        for dependent in dependents {
+            let has_pass = common.scheduler.is_running(&name, &dependent.0.uid);
+            let change = DependencyChange {
+                dependent,
+                priority,
+                uid: states[0].uid.clone(),
+                revision: states[0].revision(),
+            };
+            let due = if has_pass {
+                plugin.unattributed.keep(change)
+            } else {
+                Some(change)
+            };
+            if let Some(change) = due {
+                plugin.wake_dependent(change, common);
             }
         }
     }
@@ -277,19 +310,19 @@ fn follow_namespaces(plugins: &mut PluginStates, view: &View) {
 /// Children outlive their parent in a cascading delete, and their handlers still get to see it.
 fn remember_parent(
     plugins: &mut PluginStates,
-    cache: &Cache,
+    common: &Common,
     seen_in: &View,
     parent: &Arc<Object>,
 ) {
     let may_see = |view: &View| view.account == seen_in.account && !seen_in.metadata_only;
-    for (view, collection) in cache.collections().filter(|(view, _)| may_see(view)) {
+    for (view, collection) in common.cache.collections().filter(|(view, _)| may_see(view)) {
         for child in collection.owned_by(parent.uid()) {
             let key = TrackKey::new(view, child);
-            for tracked in plugins
-                .values_mut()
-                .filter_map(|plugin| plugin.objects.get_mut(&key))
-            {
-                tracked.deleted_parents.push(parent.clone());
+            for name in plugins.names_of(common.followers.of(&key.uid)) {
+                let plugin = plugins.get_mut(&name);
+                if let Some(tracked) = plugin.and_then(|plugin| plugin.objects.get_mut(&key)) {
+                    tracked.deleted_parents.push(parent.clone());
+                }
             }
         }
     }

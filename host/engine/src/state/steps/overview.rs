@@ -5,7 +5,8 @@ use crate::declare::targets::SubscriptionState;
 use crate::state::common::Common;
 use crate::state::common::cache::watch::Watch;
 use crate::state::plugin::bound::Bound;
-use crate::state::plugin::{PluginState, PluginStates};
+use crate::state::plugin::state::PluginState;
+use crate::state::plugin::states::PluginStates;
 use crate::status::{
     CacheOverview, FailingObject, Overview, PluginOverview, SubscriptionOverview, WatchOverview,
 };
@@ -74,7 +75,10 @@ fn of_plugin(
         role: version.role.name().into(),
         paused: common.paused.contains(&version.name),
         objects: plugin.objects.len(),
-        queued: scheduler.queued(&version.name),
+        // What a resync will queue is not known yet, but the plugin is not at rest.
+        queued: (scheduler.queued(&version.name) + plugin.objects.unblocked())
+            .max(plugin.is_resyncing().into()),
+        failing: plugin.objects.failing().len(),
         running: scheduler.running(&version.name),
         daemons: plugin.objects.daemons(),
         collapsed_events: plugin.objects.collapsed_events(),
@@ -120,23 +124,21 @@ fn of_plugin(
         );
     }
 
-    for (key, tracked) in plugin.objects.iter() {
-        let Some(progress) = &tracked.progress else {
-            continue;
-        };
-        overview.orphaned_entries += progress
-            .entries
-            .iter()
-            .filter(|id| version.handler(id.handler()).is_none())
-            .count();
-        if !progress.is_failing() {
-            continue;
-        }
-        overview.failing += 1;
+    overview.orphaned_entries = plugin
+        .objects
+        .entry_counts()
+        .iter()
+        .filter(|(handler, _)| version.handler(handler).is_none())
+        .map(|(_, count)| count)
+        .sum();
+    for (key, tracked) in plugin.objects.failing() {
         let room = MOST_FAILING_SHOWN - overview.failing_objects.len();
+        if !details || room == 0 {
+            break;
+        }
         let is_shown = tenant.is_none_or(|own| own == tracked.object.namespace())
             || tracked.presence == Presence::Plugin;
-        if details && room > 0 && is_shown {
+        if is_shown && let Some(progress) = &tracked.progress {
             let object = (tracked.presence != Presence::Plugin)
                 .then(|| tracked.object.reference(&key.view.resource).to_string());
             overview

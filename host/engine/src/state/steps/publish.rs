@@ -2,9 +2,9 @@
 
 use crate::data::object::Reference;
 use crate::state::common::Common;
-use crate::state::plugin::PluginState;
 use crate::state::plugin::drains::{is_in_scope, places_in_scope};
 use crate::state::plugin::sources::spec_of;
+use crate::state::plugin::state::PluginState;
 use crate::stored::footprint::Place;
 use crate::stored::record::OwnedSubscriptions;
 use crate::work::key::TrackKey;

@@ -4,8 +4,9 @@ use crate::declare::rollout::Share;
 use crate::declare::subscription::SubscriptionId;
 use crate::declare::targets::SubscriptionState;
 use crate::state::common::Common;
-use crate::state::plugin::PluginState;
 use crate::state::plugin::canary::Canary;
+use crate::state::plugin::resyncs::Occasion;
+use crate::state::plugin::state::PluginState;
 use crate::state::plugin::tracked::{ACTIVE, Tracked};
 use crate::state::plugin::trials::{Observation, Trial, Trials};
 use crate::work::job::Job;
@@ -20,7 +21,10 @@ use crate::work::version::RunningVersion;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-fn shares<'a>(orders: &'a BTreeMap<Arc<str>, RolloutOrder>, plugin: &str) -> &'a [Share] {
+pub(super) fn shares<'a>(
+    orders: &'a BTreeMap<Arc<str>, RolloutOrder>,
+    plugin: &str,
+) -> &'a [Share] {
     orders.get(plugin).map_or(&[], |order| &order.shares)
 }
 
@@ -32,7 +36,7 @@ pub(crate) fn begin_canary(
     staged: Staged,
     outputs: Vec<(SubscriptionId, Output)>,
 ) -> Option<Arc<RunningVersion>> {
-    let (replaced, earlier) = end_canary(plugin, common).unzip();
+    let (replaced, earlier) = end_canary(plugin).unzip();
     let mut store = plugin.store.lock();
     let overwritten = staged
         .iter()
@@ -68,15 +72,12 @@ pub(crate) fn begin_canary(
         rollback: None,
         routes: BTreeMap::new(),
     }));
-    reassign(plugin, common);
+    reassign(plugin);
     replaced
 }
 
 /// Gives its objects back, and returns its version and what it has overwritten in the store.
-pub(crate) fn end_canary(
-    plugin: &mut PluginState,
-    common: &mut Common,
-) -> Option<(Arc<RunningVersion>, Staged)> {
+pub(crate) fn end_canary(plugin: &mut PluginState) -> Option<(Arc<RunningVersion>, Staged)> {
     let Canary {
         version,
         overwritten,
@@ -86,23 +87,14 @@ pub(crate) fn end_canary(
     caches
         .into_iter()
         .for_each(|id| plugin.subscriptions.unsubscribe(id));
-    reassign(plugin, common);
+    reassign(plugin);
     Some((version, overwritten))
 }
 
 /// Wakes the objects that are with another version than they should be, and those that have waited.
-pub(crate) fn reassign(plugin: &mut PluginState, common: &mut Common) {
-    let shares = shares(&common.rollouts, &plugin.version.name);
-    plugin
-        .objects
-        .wake_where(&mut common.scheduler, |_, tracked| {
-            let claimant = plugin
-                .canary
-                .as_mut()
-                .and_then(|canary| canary.claim(shares, tracked).map(|_| canary.serial));
-            claimant.unwrap_or(ACTIVE) != tracked.held_by
-        });
-    plugin.objects.unblock(&mut common.scheduler);
+pub(crate) fn reassign(plugin: &mut PluginState) {
+    plugin.resync(Occasion::Rollout);
+    plugin.objects.unblock();
 }
 
 /// Which version has an object's next pass.
@@ -181,7 +173,7 @@ pub(super) fn judge(plugin: &mut PluginState, common: &mut Common, job: &Job, ou
         canary.rollback = canary.trials.note_old(&pass);
     }
     if canary.rollback.is_some() {
-        reassign(plugin, common);
+        reassign(plugin);
     } else if is_with_old(&canary.trials) != before {
         plugin
             .objects
@@ -191,7 +183,7 @@ pub(super) fn judge(plugin: &mut PluginState, common: &mut Common, job: &Job, ou
 
 pub(crate) fn report(plugin: &mut PluginState, common: &Common) -> RolloutReport {
     let name = &plugin.version.name;
-    let is_syncing = plugin.subscriptions.has_changes()
+    let is_syncing = plugin.is_resyncing()
         || plugin
             .subscriptions
             .iter()

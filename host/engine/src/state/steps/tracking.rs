@@ -4,8 +4,8 @@ use crate::data::object::Object;
 use crate::data::resource::View;
 use crate::log::Level;
 use crate::state::common::Common;
-use crate::state::plugin::PluginState;
 use crate::state::plugin::objects::EVENT_BUFFER;
+use crate::state::plugin::state::PluginState;
 use crate::state::plugin::tracked::Tracked;
 use crate::work::inbox::Event;
 use crate::work::key::{Presence, Priority, TrackKey};
@@ -36,9 +36,9 @@ pub(super) fn track(
     {
         return;
     }
-    let tracked = plugin
-        .objects
-        .get_or_insert_with(&key, || Tracked::new(seen.object.clone(), seen.presence));
+    let tracked = plugin.follow(&key, common, || {
+        Tracked::new(seen.object.clone(), seen.presence)
+    });
     tracked.update(seen.object, seen.presence, seen.routes);
     tracked.note_cause(seen.revision);
     plugin.objects.wake(&key, priority, &mut common.scheduler);
@@ -61,9 +61,10 @@ pub(super) fn buffer_event(
     let cached = common
         .cache
         .get(&route.view, &object.key)
-        .filter(|cached| cached.uid == object.uid);
-    plugin.objects.get_or_insert_with(&key, || match cached {
-        Some(cached) => Tracked::new(cached.clone(), Presence::Watched),
+        .filter(|cached| cached.uid == object.uid)
+        .cloned();
+    plugin.follow(&key, common, || match cached {
+        Some(cached) => Tracked::new(cached, Presence::Watched),
         None => Tracked::new(object.clone(), Presence::Gone),
     });
     let event = Event {

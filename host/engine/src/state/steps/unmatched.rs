@@ -6,7 +6,7 @@ use crate::data::resource::View;
 use crate::data::resource_name::ResourceName;
 use crate::declare::subscription::SubscriptionId;
 use crate::settings::Settings;
-use crate::state::plugin::PluginState;
+use crate::state::plugin::state::PluginState;
 use crate::work::job::UnmatchedReason;
 use crate::work::key::{PLUGIN_UID, Presence};
 

@@ -51,12 +51,22 @@ impl Collection {
         &'a self,
         namespace: &'a str,
     ) -> impl Iterator<Item = &'a Arc<Object>> {
-        let from = ObjectKey {
+        self.range(namespace, None).map(|(_, object)| object)
+    }
+
+    /// The same in order, with their keys, and from `first` on if that is given.
+    pub(crate) fn range<'a>(
+        &'a self,
+        namespace: &'a str,
+        first: Option<ObjectKey>,
+    ) -> impl Iterator<Item = (&'a ObjectKey, &'a Arc<Object>)> {
+        let first = first.unwrap_or_else(|| ObjectKey {
             namespace: namespace.into(),
-            name: "".into(),
-        };
-        let objects = self.objects.range(from..).map(|(_, object)| object);
-        objects.take_while(move |object| namespace.is_empty() || object.namespace() == namespace)
+            name: Arc::default(),
+        });
+        self.objects
+            .range(first..)
+            .take_while(move |(key, _)| namespace.is_empty() || *key.namespace == *namespace)
     }
 
     pub(crate) fn owned_by(&self, uid: &str) -> impl Iterator<Item = &Arc<Object>> {

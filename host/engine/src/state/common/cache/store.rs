@@ -6,7 +6,7 @@ use crate::api::error::ApiError;
 use crate::api::watch::{WatchId, WatchKey};
 use crate::data::object::{Object, ObjectKey};
 use crate::data::resource::View;
-use crate::ports::io::Io;
+use crate::ports::io::{Io, discard};
 use crate::state::common::matcher::Matcher;
 use crate::work::job::Work;
 use crate::work::route::Route;
@@ -141,7 +141,12 @@ impl Cache {
     }
 
     /// Opens and closes watches, and returns the objects that left the cache.
-    pub(crate) fn settle(&mut self, now: Timestamp, work: &mut Vec<Work>) -> Vec<(View, Change)> {
+    pub(crate) fn settle(
+        &mut self,
+        now: Timestamp,
+        work: &mut Vec<Work>,
+        io: &dyn Io,
+    ) -> Vec<(View, Change)> {
         let expired = self.lingering.extract_if(.., |(until, _)| *until <= now);
         for id in expired.flat_map(|(_, ids)| ids).collect::<Vec<_>>() {
             self.release(id);
@@ -161,14 +166,18 @@ impl Cache {
                 work.push(Work::CloseWatch(id));
             }
             let key = watch.key.clone();
-            self.watches.remove(&id);
+            discard(io, self.watches.remove(&id));
             self.ids.remove(&key);
             let Some(collection) = self.collections.get_mut(&key.view) else {
                 continue;
             };
             collection.plain.retain(|_, other| *other != id);
             collection.filtered.remove(&id);
-            let is_unused = collection.plain.is_empty() && collection.filtered.is_empty();
+            // With no watch left there is no route either, and so no plugin to tell.
+            if collection.plain.is_empty() && collection.filtered.is_empty() {
+                discard(io, self.collections.remove(&key.view));
+                continue;
+            }
             for object in collection
                 .in_namespace(&key.namespace)
                 .cloned()
@@ -178,9 +187,6 @@ impl Cache {
                     self.drop_if_unwatched(&key.view, &object.key)
                         .map(|change| (key.view.clone(), change)),
                 );
-            }
-            if is_unused {
-                self.collections.remove(&key.view);
             }
         }
         dropped

@@ -152,15 +152,10 @@ impl Cache {
         }
         // What came from a write or a closed watch, and was deleted before this watch could show
         // it.
-        let is_gone = |object: &&Arc<Object>| {
-            !watch.has_shown(object) && (rewound || object.revision().unwrap_or(0) <= revision)
-        };
-        for object in collection
-            .in_namespace(&key.namespace)
-            .filter(is_gone)
-            .cloned()
-            .collect::<Vec<_>>()
-        {
+        let gone = watch
+            .not_shown(collection.range(&key.namespace, None))
+            .filter(|object| rewound || object.revision().unwrap_or(0) <= revision);
+        for object in gone.cloned().collect::<Vec<_>>() {
             outcome
                 .changes
                 .extend(collection.take(&object.key).map(Change::Deleted));

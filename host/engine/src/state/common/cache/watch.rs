@@ -82,6 +82,26 @@ impl Watch {
         self.shown.contains_key(&object.key)
     }
 
+    /// Those of these objects, which must be in the order of their keys, that it has not shown.
+    pub(super) fn not_shown<'a>(
+        &'a self,
+        objects: impl Iterator<Item = (&'a ObjectKey, &'a Arc<Object>)>,
+    ) -> impl Iterator<Item = &'a Arc<Object>> {
+        let mut shown = self.shown.keys().peekable();
+        let is_missing = move |(key, _): &(&ObjectKey, _)| {
+            // Nearly always both maps have the very same key, whose text then need not be read.
+            if shown
+                .next_if(|own| Arc::ptr_eq(&own.name, &key.name))
+                .is_some()
+            {
+                return false;
+            }
+            while shown.next_if(|own| own < key).is_some() {}
+            shown.next_if_eq(key).is_none()
+        };
+        objects.filter(is_missing).map(|(_, object)| object)
+    }
+
     /// A list from before what was already known means that etcd was restored from a backup.
     pub(super) fn is_rewound(&self) -> bool {
         self.list_revision < self.known_before_list
