@@ -5,9 +5,11 @@ use jiff::Timestamp;
 use kopje_cluster::WatchSink;
 use kopje_engine::{Effect, Engine, Object, WatchEvent, WatchId};
 use std::collections::HashMap;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::task::{JoinError, JoinSet};
+use tokio::time::{Instant, sleep};
 
 /// The engine's times are wall-clock ones, and that clock may jump.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
@@ -33,6 +35,8 @@ pub(crate) async fn drive(engine: Engine, io: Arc<HostIo>) -> JoinError {
     let mut tasks = JoinSet::new();
     let mut watches = HashMap::new();
     let mut outages = io.client.outages();
+    // Moving a timer later costs less than making another.
+    let mut timer = pin!(sleep(LONGEST_SLEEP));
     loop {
         let (effects, next) = engine.poll();
         io.note_heartbeat();
@@ -67,9 +71,12 @@ pub(crate) async fn drive(engine: Engine, io: Arc<HostIo>) -> JoinError {
                 .try_into()
                 .unwrap_or_default()
         });
+        timer
+            .as_mut()
+            .reset(Instant::now() + wait.min(LONGEST_SLEEP));
         tokio::select! {
             () = io.wakeup.notified() => {}
-            () = tokio::time::sleep(wait.min(LONGEST_SLEEP)) => {}
+            () = &mut timer => {}
             Ok(()) = outages.changed() => engine.end_outage(),
             error = next_panic(&mut tasks) => return error,
         }

@@ -52,6 +52,9 @@ impl HostIo {
 
 impl Api for HostIo {
     fn send(&self, request: Request) -> BoxFuture<'static, Result<Response, ApiError>> {
+        if request.verb.writes() && !request.is_backlog {
+            self.client.note_fresh_write();
+        }
         let client = self.client.clone();
         Box::pin(async move { client.send(&request).await })
     }

@@ -4,13 +4,14 @@
 use crate::config::{ConnectError, Origin, unusable};
 use crate::outage::{Outage, read_readiness};
 use crate::pacer::Pacer;
-use crate::transport::Transport;
+use crate::transport::{Pool, Transport};
 use crate::wire::{read_to_http, status_error, to_http, warning_text};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use http::Method;
 use http::header::{RETRY_AFTER, WARNING};
 use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
 use kopje_engine::{ApiError, ByteStream, Request, Response, StreamedRead, Verb};
 use kube::client::Body;
 use parking_lot::{Mutex, MutexGuard};
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
+use tower::ServiceExt;
 
 pub(crate) const DEADLINE: Duration = Duration::from_secs(30);
 /// The API server gives up on a list after a minute.
@@ -56,7 +58,7 @@ pub type RequestCounts = HashMap<(Method, u16), u64>;
 struct Current {
     transport: Arc<Transport>,
     read: Instant,
-    pool: kube::Client,
+    pool: Pool,
     pooled: Instant,
 }
 
@@ -142,7 +144,7 @@ impl Client {
         self.current.lock()
     }
 
-    pub(crate) fn unused_pool(&self) -> kube::Client {
+    pub(crate) fn unused_pool(&self) -> Pool {
         self.current().transport.new_pool()
     }
 
@@ -174,6 +176,11 @@ impl Client {
             Some(())
         };
         _ = spawn_blocking(renew).await;
+    }
+
+    /// Says that a fresh change is being written, so that backlogs give way for a moment.
+    pub fn note_fresh_write(&self) {
+        self.pacer.note_fresh_write();
     }
 
     /// Sends a request and reads its whole response, within a deadline.
@@ -275,15 +282,15 @@ impl Client {
     pub(crate) async fn open(
         &self,
         request: http::Request<Body>,
-    ) -> Result<http::Response<Body>, ApiError> {
+    ) -> Result<http::Response<Incoming>, ApiError> {
         let client = self.current().pool.clone();
         let method = request.method().clone();
-        let response = client.send(request).await;
+        let response = client.oneshot(request).await;
         let status = response
             .as_ref()
             .map_or(0, |response| response.status().as_u16());
         *self.counts.lock().entry((method, status)).or_default() += 1;
-        let response = response.map_err(|error| unreachable(&error))?;
+        let response = response.map_err(|error| unreachable(&*error))?;
         if response.status().is_success() {
             return Ok(response);
         }
@@ -301,7 +308,7 @@ impl Client {
     }
 }
 
-pub(crate) async fn read_body(body: Body) -> Result<Bytes, ApiError> {
+pub(crate) async fn read_body(body: Incoming) -> Result<Bytes, ApiError> {
     Limited::new(body, LARGEST_RESPONSE)
         .collect()
         .await
@@ -362,9 +369,9 @@ impl Client {
                 .expect("the path is valid");
             let (head, body) = self
                 .unused_pool()
-                .send(request)
+                .oneshot(request)
                 .await
-                .map_err(|error| unreachable(&error))?
+                .map_err(|error| unreachable(&*error))?
                 .into_parts();
             Ok::<_, ApiError>((head.status, read_body(body).await?))
         };

@@ -3,14 +3,15 @@
 //!
 //! Each resource has a window of writes in flight. It widens for as long as that leaves writes
 //! about as quick as they are at its narrowest, so a distant server gets many and a saturated one
-//! few.
+//! few. Even those few slow a saturated server, so while fresh changes are being written, it gets
+//! one at a time with a pause after each.
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
 const NARROWEST: u32 = 2;
 const ROUNDS_PER_PROBE: u64 = 16;
@@ -18,8 +19,14 @@ const FEWEST_SAMPLES: u32 = 8;
 /// Each request in flight takes a connection, which then stays in the pool.
 const CROWD: usize = 24;
 const LONGEST_WAIT_IN_CROWD: Duration = Duration::from_secs(1);
+/// How long after a fresh change more are expected.
+const FRESH_CHANGES: Duration = Duration::from_secs(1);
+/// How long a server counts as saturated, before the window is tried again.
+const SATURATION: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
 pub(crate) struct Pacer {
+    last_fresh: Mutex<Option<Instant>>,
     lanes: Mutex<HashMap<String, Arc<Lane>>>,
     crowd: Semaphore,
 }
@@ -27,6 +34,8 @@ pub(crate) struct Pacer {
 struct Lane {
     slots: Semaphore,
     window: Mutex<Window>,
+    /// For writes that go one at a time: when the next may.
+    turn: tokio::sync::Mutex<Instant>,
 }
 
 #[derive(Default)]
@@ -41,10 +50,12 @@ struct Window {
     round: u64,
     total: Duration,
     samples: u32,
+    /// When one write more than the narrowest last slowed them all.
+    saturated: Option<Instant>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock()
+fn is_recent(time: Option<Instant>, within: Duration) -> bool {
+    time.is_some_and(|time| time.elapsed() < within)
 }
 
 impl Window {
@@ -66,10 +77,14 @@ impl Window {
         }
         let mean = std::mem::take(&mut self.total) / std::mem::take(&mut self.samples);
         self.round += 1;
+        let is_as_quick = mean <= self.baseline.mul_f64(1.2);
+        if self.width > NARROWEST {
+            self.saturated = (self.width == NARROWEST + 1 && !is_as_quick).then(Instant::now);
+        }
         if self.width == NARROWEST {
             self.baseline = mean;
             self.width = std::mem::replace(&mut self.after_probe, NARROWEST + 1);
-        } else if mean <= self.baseline.mul_f64(1.2) {
+        } else if is_as_quick {
             self.width = (self.width * 3 / 2).min(CROWD as u32);
         } else if mean > self.baseline.mul_f64(1.4) {
             self.width = (self.width * 2 / 3).max(NARROWEST);
@@ -85,6 +100,7 @@ impl Window {
 impl Pacer {
     pub(crate) fn new() -> Self {
         Self {
+            last_fresh: Mutex::default(),
             lanes: Mutex::default(),
             crowd: Semaphore::new(CROWD),
         }
@@ -99,23 +115,40 @@ impl Pacer {
             .ok()
     }
 
+    pub(crate) fn note_fresh_write(&self) {
+        *self.last_fresh.lock() = Some(Instant::now());
+    }
+
     pub(crate) async fn pace<T>(&self, resource: String, write: impl Future<Output = T>) -> T {
         let new_lane = || {
             Arc::new(Lane {
                 slots: Semaphore::new(NARROWEST as usize),
                 window: Mutex::new(Window::new()),
+                turn: Instant::now().into(),
             })
         };
-        let lane = lock(&self.lanes)
+        let lane = self
+            .lanes
+            .lock()
             .entry(resource)
             .or_insert_with(new_lane)
             .clone();
         let slot = lane.slots.acquire().await;
+        if is_recent(*self.last_fresh.lock(), FRESH_CHANGES)
+            && is_recent(lane.window.lock().saturated, SATURATION)
+        {
+            let mut turn = lane.turn.lock().await;
+            sleep_until(*turn).await;
+            let began = Instant::now();
+            let result = write.await;
+            *turn = Instant::now() + (began.elapsed() / 2).min(LONGEST_PAUSE);
+            return result;
+        }
         let _place = self.acquire_shared_slot().await;
         let began = Instant::now();
-        let round = lock(&lane.window).round;
+        let round = lane.window.lock().round;
         let result = write.await;
-        let mut window = lock(&lane.window);
+        let mut window = lane.window.lock();
         if window.round == round {
             window.note(began.elapsed());
         }
@@ -154,6 +187,32 @@ mod tests {
     fn a_saturated_server_gets_few_writes_at_once_and_a_distant_one_many() {
         assert_eq!(settled(&mut Window::new(), |width| 3 * width), 3);
         assert_eq!(settled(&mut Window::new(), |_| 80), CROWD as u32);
+    }
+
+    /// How long 300 writes take, of which each takes this long for the number in flight.
+    async fn backlog(beside_fresh: bool, millis: fn(usize) -> u64) -> Duration {
+        let pacer = Pacer::new();
+        let in_flight = Mutex::new(0);
+        let write = || async {
+            *in_flight.lock() += 1;
+            tokio::time::sleep(Duration::from_millis(1)).await;
+            let time = Duration::from_millis(millis(*in_flight.lock()) - 1);
+            tokio::time::sleep(time).await;
+            *in_flight.lock() -= 1;
+            if beside_fresh {
+                pacer.note_fresh_write();
+            }
+        };
+        let began = Instant::now();
+        futures::future::join_all((0..300).map(|_| pacer.pace("things".into(), write()))).await;
+        began.elapsed()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_saturated_server_has_its_backlog_give_way_to_fresh_changes() {
+        let saturated = |in_flight| 5 * in_flight as u64;
+        assert!(backlog(true, saturated).await > backlog(false, saturated).await.mul_f64(1.4));
+        assert_eq!(backlog(true, |_| 80).await, backlog(false, |_| 80).await);
     }
 
     #[test]

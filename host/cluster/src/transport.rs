@@ -4,6 +4,7 @@
 use crate::config::{Config, ConnectError, content, unusable};
 use http::header::USER_AGENT;
 use http::{HeaderValue, Uri};
+use hyper::body::Incoming;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::legacy::connect::{Connect, HttpConnector};
@@ -15,7 +16,11 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use secrecy::ExposeSecret;
 use std::sync::Arc;
+use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceBuilder};
+
+/// Unlike `kube::Client`, it passes no request through a task of its own.
+pub(crate) type Pool = BoxCloneSyncService<http::Request<Body>, http::Response<Incoming>, BoxError>;
 
 pub(crate) struct Transport {
     pub(crate) config: Config,
@@ -91,8 +96,8 @@ impl Transport {
         })
     }
 
-    /// A client with no connection yet.
-    pub(crate) fn new_pool(&self) -> kube::Client {
+    /// It has no connection yet.
+    pub(crate) fn new_pool(&self) -> Pool {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_connect_timeout(self.config.cluster.connect_timeout);
@@ -151,7 +156,7 @@ impl Transport {
         }
     }
 
-    fn pool_over(&self, connector: impl Connect + Clone + Send + Sync + 'static) -> kube::Client {
+    fn pool_over(&self, connector: impl Connect + Clone + Send + Sync + 'static) -> Pool {
         let pool = hyper_util::client::legacy::Builder::new(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .build::<_, Body>(connector);
@@ -159,6 +164,6 @@ impl Transport {
             .layer(self.config.cluster.base_uri_layer())
             .option_layer(self.auth.as_ref())
             .layer(&self.headers);
-        kube::Client::new(layers.map_err(BoxError::from).service(pool), "")
+        Pool::new(layers.map_err(BoxError::from).service(pool))
     }
 }
