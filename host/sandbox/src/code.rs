@@ -1,14 +1,16 @@
 //! Compiled code in this process.
 //!
-//! That of an interpreter takes tens of MiB, of which little is ever run, and whose data is read only
-//! to make an instance. So it is mapped from a copy with no name, which nothing can overwrite.
+//! Little of it is ever run, none while its plugin is idle, and its data is read only to make an
+//! instance. So it is mapped from a copy with no name, which nothing can overwrite.
 
+use rustix::process::{Resource, getrlimit};
 use std::io::Write;
 use std::path::Path;
 use wasmtime::component::Component;
 
-/// Less is not worth a file and its descriptor.
-const SMALLEST_MAPPED: usize = 8 << 20;
+/// Each copy takes a descriptor. Where there are few, only an interpreter's code is worth one.
+const AMPLE_DESCRIPTORS: u64 = 16_384;
+const INTERPRETER: usize = 8 << 20;
 
 pub(crate) struct Code {
     pub(crate) component: Component,
@@ -30,7 +32,10 @@ impl Code {
             // SAFETY: the bytes are trusted, and the file loses its name on return.
             unsafe { Component::deserialize_file(engine, copy.path()) }
         };
-        if let Some(Ok(component)) = dir.filter(|_| bytes.len() >= SMALLEST_MAPPED).map(map) {
+        let descriptors = getrlimit(Resource::Nofile).current;
+        let is_worthwhile =
+            bytes.len() >= INTERPRETER || descriptors.is_none_or(|most| most >= AMPLE_DESCRIPTORS);
+        if let Some(Ok(component)) = dir.filter(|_| is_worthwhile).map(map) {
             return Ok(Self {
                 component,
                 is_mapped: true,

@@ -96,10 +96,12 @@ impl Factory {
             let Some(factory) = factory.upgrade() else {
                 return;
             };
-            factory
-                .idle
-                .lock()
-                .retain(|(_, since)| since.elapsed() < IDLE_TIME);
+            let mut idle = factory.idle.lock();
+            let had_any = !idle.is_empty();
+            idle.retain(|(_, since)| since.elapsed() < IDLE_TIME);
+            if had_any && factory.memory() == 0 {
+                factory.template.release_pages();
+            }
         }
     }
 

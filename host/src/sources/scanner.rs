@@ -17,6 +17,8 @@ use tokio::time::{sleep, timeout};
 
 /// For what raises no event: a symlink's target elsewhere, or a network volume.
 const RESCAN: Duration = Duration::from_secs(1);
+/// A directory with more plugins than this is scanned that much less often, to keep the cost level.
+const PLUGINS_PER_RESCAN: u32 = 200;
 /// Lets one command that copies several files finish.
 const SETTLING: Duration = Duration::from_millis(20);
 /// The same if files were only renamed, which takes no time to speak of.
@@ -41,6 +43,7 @@ pub(super) struct Scanner {
     /// Whether anything but a rename has happened since the last scan.
     was_written: Arc<AtomicBool>,
     writers: Writers,
+    interval: Duration,
 }
 
 impl Scanner {
@@ -54,11 +57,12 @@ impl Scanner {
             prompt: Arc::default(),
             was_written: Arc::default(),
             writers: Writers::default(),
+            interval: RESCAN,
         }
     }
 
     pub(super) async fn into_next(mut self) -> (Self, Listing) {
-        if timeout(RESCAN, self.prompt.notified()).await.is_ok() {
+        if timeout(self.interval, self.prompt.notified()).await.is_ok() {
             sleep(SETTLING_OF_RENAMES).await;
             if self.was_written.swap(false, Ordering::Relaxed) {
                 sleep(SETTLING - SETTLING_OF_RENAMES).await;
@@ -86,6 +90,7 @@ impl Scanner {
             };
             match listed.await {
                 Ok(mut listing) => {
+                    self.interval = RESCAN.max(RESCAN * listing.len() as u32 / PLUGINS_PER_RESCAN);
                     let mut writers = self.writers.lock();
                     writers.retain(|_, written| written.elapsed() < LONGEST_WRITE);
                     for file in listing.values_mut().flat_map(|files| &mut files.yaml) {
@@ -152,7 +157,7 @@ impl Scanner {
         });
         let report = |error| {
             tracing::warn!(
-                "{} gives no file events ({error}), so changes take a second",
+                "{} gives no file events ({error}), so changes are noticed later",
                 self.dir.display()
             )
         };

@@ -71,6 +71,10 @@ impl Template {
         self.0.engine()
     }
 
+    pub(crate) fn release_pages(&self) {
+        self.1.release_pages();
+    }
+
     /// Makes an instance, and runs its `register`.
     pub(crate) async fn register(
         &self,
@@ -86,7 +90,7 @@ impl Template {
                 .map(|()| exports)
         };
         let registered = registered.await;
-        self.1.release_pages();
+        self.release_pages();
         let host = store.data_mut();
         host.console.switch_to(None);
         let exports = registered.map_err(|error| host.explain(&error))?;
