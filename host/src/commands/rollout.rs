@@ -1,7 +1,6 @@
 //! `kopje rollout`.
 
-use super::cluster_status::of_cluster;
-use super::status::as_table;
+use super::status::{as_table, read_status};
 use crate::endpoints::admin::{PluginRollout, Status};
 use crate::options::dns_label;
 use crate::rollout_record::{Action, Phase, RolloutRequest};
@@ -57,10 +56,7 @@ pub(super) async fn rollout(
     ensure!(!full || verb == Verb::Promote, "--full goes with promote");
     let client = admin.cluster().await?;
     let Some(name) = name else {
-        let Status { rollouts, .. } = match &client {
-            Some(client) => of_cluster(&admin, client, namespace.as_deref()).await?,
-            None => admin.get("/status").await?,
-        };
+        let Status { rollouts, .. } = read_status(&admin, client, namespace.as_deref()).await?;
         output.show(&rollouts, |all| {
             if all.is_empty() {
                 "No plugin has a rollout.".into()

@@ -30,13 +30,22 @@ pub(super) async fn status(
         output,
     }: Options,
 ) -> Result<()> {
-    let status = match (admin.cluster().await?, namespace) {
-        (Some(client), namespace) => of_cluster(&admin, &client, namespace.as_deref()).await?,
-        (None, Some(namespace)) => admin.get(&format!("/status?namespace={namespace}")).await?,
-        (None, None) => admin.get("/status").await?,
-    };
+    let status = read_status(&admin, admin.cluster().await?, namespace.as_deref()).await?;
     output.show(&status, as_text);
     Ok(())
+}
+
+/// Through the cluster if there is a client for it, or else from a local host.
+pub(super) async fn read_status(
+    admin: &AdminOptions,
+    cluster: Option<kopje_cluster::Client>,
+    namespace: Option<&str>,
+) -> Result<Status> {
+    match (cluster, namespace) {
+        (Some(client), namespace) => of_cluster(admin, &client, namespace).await,
+        (None, Some(namespace)) => admin.get(&format!("/status?namespace={namespace}")).await,
+        (None, None) => admin.get("/status").await,
+    }
 }
 
 fn as_text(

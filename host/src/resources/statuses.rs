@@ -34,6 +34,25 @@ struct Memory {
     passing: Option<Instant>,
     /// What its annotation last asked of its rollout.
     request: Option<RolloutRequest>,
+    /// With the resource version that it was read from.
+    content: Option<(String, Arc<Content>)>,
+}
+
+impl Memory {
+    /// Reads the object if it has changed, and returns any new request for its rollout.
+    fn read(&mut self, object: &Object) -> Option<RolloutRequest> {
+        let version = object.resource_version();
+        if self
+            .content
+            .as_ref()
+            .is_some_and(|(known, _)| known == version)
+        {
+            return None;
+        }
+        self.content = Some((version.into(), Arc::new(Content::of(object))));
+        let asked = serde_json::from_str(object.annotation(REQUEST_ANNOTATION).as_str()?).ok()?;
+        (self.request.replace(asked) != Some(asked)).then_some(asked)
+    }
 }
 
 struct Writer {
@@ -79,23 +98,18 @@ impl Writer {
         let overviews = host.engine.overview(false).plugins;
         let overviews: BTreeMap<&str, &PluginOverview> =
             overviews.iter().map(|one| (&*one.id, one)).collect();
+        let read = |object: &Arc<Object>| {
+            let asked = before
+                .entry(object.uid().into())
+                .or_default()
+                .read(object)?;
+            Some((ObjectName::of(object).stem(), asked))
+        };
+        let requests: Vec<_> = objects.iter().filter_map(read).collect();
         let mut writes = Vec::new();
         {
             let mut status = host.status.lock();
-            for object in objects {
-                let text = object.annotation(REQUEST_ANNOTATION);
-                let asked: Option<RolloutRequest> = text
-                    .as_str()
-                    .and_then(|text| serde_json::from_str(text).ok());
-                let memory = before.entry(object.uid().into()).or_default();
-                if let Some(asked) =
-                    asked.filter(|asked| memory.request.replace(*asked) != Some(*asked))
-                {
-                    status
-                        .rollout_requests
-                        .insert(ObjectName::of(object).stem(), asked);
-                }
-            }
+            status.rollout_requests.extend(requests);
             let running = status
                 .active
                 .iter()
@@ -138,28 +152,25 @@ impl Writer {
         memory: &mut Memory,
     ) -> Option<(Request, Role)> {
         let name = ObjectName::of(object);
-        let Content {
-            generation,
-            yaml,
-            status: before,
-        } = Content::of(object);
+        let (_, content) = memory.content.clone()?;
+        let (generation, yaml, before) = (content.generation, &content.yaml, &content.status);
         let id = running.map_or_else(|| name.id(), |(_, overview)| overview.id.clone());
         let passing = memory.passing.take();
         let leading = running.filter(|(active, _)| active.role.may_write());
         let role = match leading {
             Some((active, _)) => active.role.clone(),
-            None if self.stands_in(&id, &before) => Role::Sole,
+            None if self.stands_in(&id, before) => Role::Sole,
             None => return None,
         };
 
         let attempt = status
             .attempts
             .get(&name.stem())
-            .filter(|attempt| *attempt.yaml == yaml);
+            .filter(|attempt| *attempt.yaml == **yaml);
         let verdict = Verdict::of(
             attempt.map(|attempt| attempt.failure.as_ref()),
             running,
-            &yaml,
+            yaml,
         );
         let rollout = status.rollouts.get(&name.stem()).map(|shown| &shown.status);
         let verdict = verdict.with_rollout(rollout);
@@ -189,7 +200,7 @@ impl Writer {
         let is_news = |key: &str| wanted[key] != before[key];
         let may_count = memory.written.is_none_or(|at| at.elapsed() >= ROUTINE)
             || wanted["rollout"]["since"] != before["rollout"]["since"];
-        if wanted == before
+        if wanted == *before
             || !(may_count
                 || ["conditions", "version", "digest", "leader"]
                     .into_iter()

@@ -9,6 +9,8 @@ fn a_third_version_a_return_and_an_unload_each_end_it() {
     let t = running(plain("1"));
     t.put_puppet("puppet", plain("2"));
     expect_versions(&t, ["2", "2", "1"]);
+    rollout(&t, "status").says(0, "puppet");
+    rollout(&t, "status --namespace elsewhere").says(0, "No plugin has a rollout");
     t.put("puppet.yaml", "rollout: [");
     t.await_line("is refused");
     expect_rollout(&t, &["Progressing", r#""newVersion":"2+"#]);
