@@ -8,14 +8,9 @@ pub(crate) fn bench(arguments: &[String]) -> Result<()> {
     tools::python()?;
     tools::peers()?;
     build::plugins()?;
-    step(
-        "Building kopje, the benchmark and the native controllers; the first time takes a quarter \
-         of an hour",
-    );
-    run(&mut cargo(
-        "build --locked --release --package kopje --package kopje-bench",
-    ))?;
-    build::scripted_echo(&target().join("release/kopje"))?;
+    build::scripted_echo(&build::release_host()?)?;
+    step("Building the benchmark and the native controllers");
+    run(&mut cargo("build --locked --release --package kopje-bench"))?;
     step("Measuring; leave the machine alone meanwhile");
     run(command(target().join("release/kopje-bench")).args(arguments))
 }

@@ -3,6 +3,7 @@
 use crate::shell::{cargo, command, root, run, step, target};
 use anyhow::{Context, Result};
 use std::fs;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -16,12 +17,35 @@ const SCRIPTED: [&str; 5] = [
 ];
 const PYTHON_EXAMPLE: &str = "plugins/postgres-users";
 const LIBRARIES: &str = "tests/libraries";
+pub(crate) const HOT_FUNCTIONS: &str = "xtask/hot-functions.txt";
 const GUEST_TARGET: &str = "wasm32-wasip2";
 
 pub(crate) fn release_host() -> Result<PathBuf> {
     step("Building kopje for release; the first time takes a quarter of an hour on two cores");
-    run(&mut cargo("build --locked --release --package kopje"))?;
+    let mut build = cargo("rustc --locked --release --package kopje --bin kopje --");
+    if cfg!(target_os = "linux") {
+        build.arg(format!("-Clink-arg=-T{}", linker_script()?.display()));
+    }
+    run(&mut build)?;
     Ok(target().join("release/kopje"))
+}
+
+/// Puts the functions that a host runs side by side. Its name changes with its content, since cargo
+/// would not notice that.
+fn linker_script() -> Result<PathBuf> {
+    let names = fs::read_to_string(root().join(HOT_FUNCTIONS))?;
+    let sections: String = names
+        .lines()
+        .map(|name| format!("*(.text._ZN{name}17h* .text.unlikely._ZN{name}17h*)\n"))
+        .collect();
+    // The standard library's names are mangled in another way.
+    let script =
+        format!("SECTIONS {{ .text.hot : {{\n{sections}*(.text._R*) }} }} INSERT BEFORE .text;\n");
+    let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&script);
+    let path = target().join(format!("hot-functions-{hash:016x}.ld"));
+    fs::create_dir_all(target())?;
+    fs::write(&path, script)?;
+    Ok(path)
 }
 
 pub(crate) fn debug_host() -> Result<PathBuf> {

@@ -11,6 +11,7 @@ mod bench;
 mod demo;
 mod image;
 mod lint;
+mod order;
 mod soak;
 
 mod check;
@@ -51,6 +52,8 @@ enum Task {
         #[arg(default_values = ["rust", "python", "typescript"])]
         languages: Vec<String>,
     },
+    /// List anew the functions that a release build keeps side by side, to save memory
+    Order,
     /// Build the container image
     Image(image::Options),
     /// Run every check and test
@@ -89,6 +92,7 @@ fn run(task: Task) -> Result<()> {
         Task::Bench { arguments } => bench::bench(&arguments),
         Task::Soak(options) => soak::soak(options),
         Task::Package { languages } => package::check(&languages),
+        Task::Order => order::order(),
         Task::Image(options) => image::image(options),
         Task::Test { filters } => check::run_all(&filters),
     }
