@@ -1,10 +1,8 @@
 //! What the first release stored opens whole: records, a footprint, and the last good version in
 //! the state folder.
 
-use super::*;
-use base64::prelude::*;
-use sha2::{Digest, Sha256};
-use std::fs;
+use super::release::V1;
+use crate::support::*;
 
 #[test]
 fn work_goes_on_from_the_records_of_the_first_release() {
@@ -14,36 +12,8 @@ fn work_goes_on_from_the_records_of_the_first_release() {
         "--log-format=json".into(),
         "--state-namespace=default".into(),
     ];
-    let stored: Value = serde_json::from_str(&read("stored.json")).unwrap();
-    // A record holds for one UID, which only a restore of etcd keeps.
-    for object in stored["objects"].as_array().unwrap() {
-        let resource = if object["kind"] == "Thing" {
-            "test.kopje.dev/things"
-        } else {
-            "configmaps"
-        };
-        let key = format!(
-            "/registry/{resource}/default/{}",
-            object["metadata"]["name"].as_str().unwrap()
-        );
-        let put = json!({"key": BASE64_STANDARD.encode(key), "value": BASE64_STANDARD.encode(object.to_string())});
-        assert_eq!(
-            web_client()
-                .post(plane.etcd() + "/v3/kv/put")
-                .send(put.to_string())
-                .unwrap()
-                .status(),
-            200
-        );
-    }
-    let directory = hex::encode(&Sha256::digest(t.file("").as_os_str().as_encoded_bytes())[..8]);
-    let last_good = t.dir.join("state/last-good").join(directory);
-    fs::create_dir_all(&last_good).unwrap();
-    fs::write(
-        last_good.join("witness.plugin"),
-        [format!("{}\n", stored["lastGood"]).into_bytes(), witness()].concat(),
-    )
-    .unwrap();
+    let stored = V1.restore(&plane);
+    V1.keep_last_good(&t, "witness.plugin", &stored["lastGood"]);
     t.put("witness.wasm", "broken meanwhile");
     let first_attempt = t.get("things", "default/failing")["status"]["life"].clone();
     t.start();

@@ -1,6 +1,7 @@
 //! A component that was built for the first release runs, under a YAML with every key.
 
-use super::*;
+use super::release::V1;
+use crate::support::*;
 use std::fs;
 
 fn start(plane: &kopje_control_plane::ControlPlane, registry: &Registry, web: &Mock) -> Test {
@@ -24,31 +25,15 @@ fn start(plane: &kopje_control_plane::ControlPlane, registry: &Registry, web: &M
         "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings",
         binding,
     );
-    kopje(
-        frozen(""),
-        &format!(
-            "push witness.wasm oci://{}/compat/witness:1",
-            registry.address
-        ),
-    )
-    .text();
 
     let folder = t.dir.join("data");
     fs::create_dir(&folder).unwrap();
     let blanks = [
-        ("{{registry}}", &*registry.address),
-        ("{{namespace}}", &t.namespace),
+        ("{{namespace}}", &*t.namespace),
         ("{{server}}", web.url.trim_start_matches("http://")),
         ("{{folder}}", folder.to_str().unwrap()),
     ];
-    t.put(
-        "witness.yaml",
-        blanks
-            .iter()
-            .fold(read("witness.yaml"), |text, (blank, value)| {
-                text.replace(blank, value)
-            }),
-    );
+    V1.put_witness(&t, registry, &blanks);
     t.start();
     until(
         || t.status(),
@@ -182,15 +167,7 @@ fn every_import_key_route_and_metric_of_the_first_release_works() {
     check_handlers(&t);
     check_webhooks(&t);
 
-    for words in promised("route ") {
-        let path = words[1].replace("NAMESPACE", &t.namespace);
-        let (code, body) = t.fetch(&words[0], &path);
-        assert_eq!(code, 200, "{path}: {body}");
-        let document: Value = serde_json::from_str(&body).unwrap_or_default();
-        words[2..]
-            .iter()
-            .for_each(|field| assert!(document.pointer(field).is_some(), "{path} lacks {field}"));
-    }
+    V1.check_routes(&t);
     t.put("junk.wasm", "not a component");
     t.load_example("ledger", "ledger");
     t.create("accounts", "a", spec(json!({"balance": 1})));
@@ -201,24 +178,7 @@ fn every_import_key_route_and_metric_of_the_first_release_works() {
         "kopje.dev/ledger",
     );
     t.unload("ledger");
-    for words in promised("metric ") {
-        let labels: Vec<String> = words[1..]
-            .iter()
-            .map(|label| format!("{label}=\""))
-            .collect();
-        until(
-            || {
-                (
-                    &words,
-                    t.metric(
-                        &words[0],
-                        &labels.iter().map(String::as_str).collect::<Vec<_>>(),
-                    ),
-                )
-            },
-            |(_, value)| value.is_some(),
-        );
-    }
+    V1.check_metrics(&t);
 
     t.delete("things", "main");
     assert_eq!(t.await_notes("daemon", 1), [json!(["daemon", "deleted"])]);
