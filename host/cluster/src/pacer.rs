@@ -136,8 +136,9 @@ impl Pacer {
         let slot = lane.slots.acquire().await;
         if is_recent(*self.last_fresh.lock(), FRESH_CHANGES)
             && is_recent(lane.window.lock().saturated, SATURATION)
+            // A write that hangs delays the others only briefly.
+            && let Ok(mut turn) = timeout(LONGEST_WAIT_IN_CROWD, lane.turn.lock()).await
         {
-            let mut turn = lane.turn.lock().await;
             sleep_until(*turn).await;
             let began = Instant::now();
             let result = write.await;

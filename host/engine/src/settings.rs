@@ -15,7 +15,7 @@ pub struct Settings {
     pub workers: usize,
     /// About how many bytes the cached objects may take.
     pub cache_limit: Option<usize>,
-    /// How many objects one poll goes through, before it lets go of the lock.
+    /// How many objects one poll goes through, before it lets go of the lock. At least one.
     pub objects_per_poll: usize,
 }
 

@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 
 /// For what raises no event: a symlink's target elsewhere, or a network volume.
 const RESCAN: Duration = Duration::from_secs(1);
-/// A directory with more plugins than this is scanned that much less often, to keep the cost level.
+/// Above this many plugins the interval grows in proportion, so that scanning costs no more.
 const PLUGINS_PER_RESCAN: u32 = 200;
 /// Lets one command that copies several files finish.
 const SETTLING: Duration = Duration::from_millis(20);

@@ -313,3 +313,20 @@ fn a_new_owner_gets_one_status_write_however_soon_the_watches_show_its_children(
     }
     assert_eq!(t.lines("handled").len(), 2 * 3);
 }
+
+#[test]
+fn ready_is_taken_back_when_the_last_attempts_patch_is_refused() {
+    let steps = json!([
+        ["condition", "Ready", true],
+        ["patch", labels(json!({"bad key!": "x"}))]
+    ]);
+    let handler =
+        json!({"id": "make", "on": "create", "resource": "things", "attempts": 1, "do": steps});
+    let t = Test::with_handlers(handler);
+    t.await_line("watching");
+    let names = (0..20).map(|n| format!("t{n}"));
+    names
+        .clone()
+        .for_each(|name| drop(t.create("things", &name, json!({}))));
+    names.for_each(|name| drop(expect_stalled(&t, &name, "refused")));
+}

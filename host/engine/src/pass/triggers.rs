@@ -19,19 +19,19 @@ use std::collections::VecDeque;
 /// For the triggers that need nothing but a call when they are due. It leaves out the handlers that
 /// follow kopf's rules.
 pub(super) async fn run_due(pass: &mut Pass<'_>, trigger: Cause) {
+    let gate = &pass.client.gate;
     for (id, handler) in pass.plan.matches.triggered(trigger) {
-        let now = pass.now();
         if !handler.is_kopfs()
-            && let Some(task) = due_task(&mut pass.plan, trigger, &id, &handler, now)
+            && let Some(task) = due_task(&mut pass.plan, trigger, &id, &handler, gate.now())
         {
             // What a `reconcile` was told of its children is out of date once they are written. If it
             // runs again now, one write has both its patches.
             for is_last in [false, true] {
-                if !attempt(pass, &task).await || !is_due_again(&pass.plan, &task, pass.now()) {
+                if !attempt(pass, &task).await || !is_due_again(&mut pass.plan, &task, gate.now()) {
                     break;
                 }
                 if is_last {
-                    pass.plan.wake_at(pass.now());
+                    pass.plan.wake_at(gate.now());
                 }
             }
         }

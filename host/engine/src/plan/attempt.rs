@@ -198,9 +198,6 @@ pub(crate) fn end_attempt(
         }
         _ => {}
     }
-    if let Some(time) = entry.again.filter(|time| *time > now) {
-        plan.wake_at(time);
-    }
     plan.set_entry(&task.key, (task.cause != Cause::Leave).then_some(entry));
     true
 }

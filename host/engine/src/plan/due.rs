@@ -48,11 +48,16 @@ pub(crate) fn due_task(
     is_due.then_some(task)
 }
 
-/// Whether a task that has just finished is to run again at once.
-pub(crate) fn is_due_again(plan: &Plan<'_>, task: &Task, now: Timestamp) -> bool {
-    plan.entry(&task.key)
-        .and_then(|entry| entry.again)
-        .is_some_and(|again| again <= now)
+/// Whether the time has come at which a finished task is to run again. If it is still to come, the
+/// object is woken then.
+pub(crate) fn is_due_again(plan: &mut Plan<'_>, task: &Task, now: Timestamp) -> bool {
+    let Some(again) = plan.entry(&task.key).and_then(|entry| entry.again) else {
+        return false;
+    };
+    if again > now {
+        plan.wake_at(again);
+    }
+    again <= now
 }
 
 /// The input that an index has yet to see, if there is one.
@@ -104,19 +109,10 @@ fn is_resume_due(plan: &mut Plan<'_>, task: &Task) -> bool {
 
 fn is_reconcile_due(plan: &mut Plan<'_>, task: &Task, now: Timestamp) -> bool {
     let input = plan.draft.digest(&task.handler);
-    let Some(entry) = plan
+    let is_finished = plan
         .entry(&task.key)
-        .filter(|entry| has_finished(entry, input))
-    else {
-        return true;
-    };
-    let Some(again) = entry.again else {
-        return false;
-    };
-    if again > now {
-        plan.wake_at(again);
-    }
-    again <= now
+        .is_some_and(|entry| has_finished(entry, input));
+    !is_finished || is_due_again(plan, task, now)
 }
 
 /// A change that the handler does not want counts as handled.

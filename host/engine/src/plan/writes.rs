@@ -239,6 +239,8 @@ pub(crate) fn refuse_patch(
         None,
         now,
     );
+    // This pass has set the object's conditions already.
+    plan.wake_at(now);
 }
 
 /// For an object that is gone: its patches are dropped, and its record counts as written.

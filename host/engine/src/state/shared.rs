@@ -147,7 +147,7 @@ impl SharedState {
         })
     }
 
-    /// Queues every object that has a handler waiting for something.
+    /// Has the next polls queue every object that has a handler waiting for something.
     pub(crate) fn unblock_all(&self) {
         self.update(|plugins, _| {
             for plugin in plugins.values_mut() {

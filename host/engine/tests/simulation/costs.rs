@@ -5,7 +5,7 @@ use crate::host::{Host, Script};
 use crate::plugin::{declare, handler};
 use kopje_engine::{Call, Declaration, SubscriptionSpec};
 use serde_json::json;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 /// Each policy subscribes `mark` to the things that have its label, and `mark` annotates those.
@@ -161,4 +161,34 @@ fn a_swap_takes_a_few_objects_at_each_poll_and_other_plugins_go_on_meanwhile() {
     assert_eq!((marked(&host, "first"), marked(&host, "second")), (151, 0));
     host.run_for(Duration::from_secs(1));
     assert_eq!((marked(&host, "first"), marked(&host, "second")), (1, 150));
+}
+
+#[test]
+fn a_new_event_handler_has_each_object_listed_once_although_it_changes_during_the_resync() {
+    let mut host = Host::new(1);
+    load_marker(&mut host, "earlier", "first");
+    (0..30).for_each(|n| put_thing(&host, &format!("t{n:02}"), "none"));
+    host.run_for(Duration::from_secs(5));
+
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let log = seen.clone();
+    let script = move |call: &Call| {
+        let name = call.reference().unwrap().name;
+        log.lock()
+            .unwrap()
+            .push(format!("{name} {}", call.event().unwrap()));
+    };
+    let declaration = declare(vec![handler("log", &["event"], "things")]);
+    host.load(
+        &declaration,
+        Arc::new(Script(host.io.clone(), Arc::new(script))),
+    );
+    put_thing(&host, "t29", "edited");
+    put_thing(&host, "t30", "added");
+    host.run_for(Duration::from_secs(5));
+
+    let mut seen = seen.lock().unwrap().clone();
+    seen.sort();
+    let listed = (0..30).map(|n| format!("t{n:02} listed"));
+    assert_eq!(seen, Vec::from_iter(listed.chain(["t30 added".into()])));
 }

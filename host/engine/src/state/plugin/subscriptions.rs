@@ -1,4 +1,4 @@
-//! One plugin's subscriptions: those that are bound, and the changes that the next poll applies.
+//! One plugin's subscriptions: those that are bound, and the changes that a poll has yet to apply.
 
 use super::bound::Bound;
 use super::readers::Reader;
@@ -21,6 +21,9 @@ pub(crate) type SubscriptionChanges = BTreeMap<SubscriptionId, Option<Arc<Subscr
 pub(crate) struct Subscriptions {
     bound: BTreeMap<SubscriptionId, Bound>,
     changes: SubscriptionChanges,
+    /// Those to bind again. Unlike changes they hold back no pass, since namespaces may come and go
+    /// faster than a resync ends.
+    stale: BTreeSet<SubscriptionId>,
     /// The places outside the host's namespaces in which children are declared, with their owners.
     /// Each is watched for as long as it has an owner.
     child_places: BTreeMap<Place, BTreeSet<Reader>>,
@@ -39,7 +42,7 @@ impl Subscriptions {
         self.bound.values()
     }
 
-    /// Those that the next poll binds for the first time.
+    /// Those that have yet to be bound for the first time.
     pub(crate) fn unbound(&self) -> impl Iterator<Item = &Arc<Subscription>> {
         let new = self
             .changes
@@ -56,13 +59,13 @@ impl Subscriptions {
         self.changes.contains_key(id)
     }
 
-    /// Makes or replaces a subscription at the next poll.
+    /// Has a poll make or replace a subscription.
     pub(crate) fn subscribe(&mut self, subscription: Arc<Subscription>) {
         self.changes
             .insert(subscription.id.clone(), Some(subscription));
     }
 
-    /// Ends a subscription at the next poll.
+    /// Has a poll end a subscription.
     pub(crate) fn unsubscribe(&mut self, id: SubscriptionId) {
         self.changes.insert(id, None);
     }
@@ -80,16 +83,22 @@ impl Subscriptions {
         }
     }
 
-    /// Binds some again at the next poll, since what they were bound to has changed.
+    /// Has a poll bind some again, since what they were bound to has changed.
     pub(crate) fn rebind_where(&mut self, which: impl Fn(&Bound) -> bool) {
-        for (id, bound) in self.bound.iter().filter(|(_, bound)| which(bound)) {
-            self.changes
-                .entry(id.clone())
-                .or_insert_with(|| Some(bound.subscription.clone()));
-        }
+        let chosen = self.bound.iter().filter(|(_, bound)| which(bound));
+        self.stale.extend(chosen.map(|(id, _)| id.clone()));
     }
 
+    pub(crate) fn has_stale(&self) -> bool {
+        !self.stale.is_empty()
+    }
+
+    /// With those that are to be bound again.
     pub(crate) fn take_changes(&mut self) -> SubscriptionChanges {
+        for id in std::mem::take(&mut self.stale) {
+            let subscription = self.bound.get(&id).map(|bound| bound.subscription.clone());
+            self.changes.entry(id).or_insert(subscription);
+        }
         std::mem::take(&mut self.changes)
     }
 

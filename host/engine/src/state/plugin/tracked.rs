@@ -198,6 +198,19 @@ impl Tracked {
         messages.insert(saved.unwrap_or(messages.len()), message);
     }
 
+    /// Has the first event that waits for a new subscription be the one that lists the object.
+    /// Returns whether there is one.
+    pub(crate) fn list_with_first_event(&mut self, subscription: &Arc<Subscription>) -> bool {
+        let mut events = self.inbox.events.iter_mut();
+        let first = events.find(|event| Arc::ptr_eq(&event.subscription, subscription));
+        first.is_some_and(|event| {
+            if event.kind == "modified" {
+                event.kind = "listed";
+            }
+            true
+        })
+    }
+
     pub(crate) fn has_events(&self) -> bool {
         !self.inbox.events.is_empty()
     }

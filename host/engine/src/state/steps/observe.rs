@@ -166,16 +166,14 @@ pub(super) fn apply_change(
             {
                 follow_namespaces(plugins, view);
             }
-            let states: Vec<&Object> = [&**new].into_iter().chain(old.as_deref()).collect();
-            wake_dependents(plugins, common, view, &states, priority, writer);
         }
         Change::Deleted(object) => {
             follow_namespaces(plugins, view);
             remember_parent(plugins, common, view, object);
-            wake_dependents(plugins, common, view, &[object], priority, writer);
         }
         Change::Dropped(_) => {}
     }
+    wake_dependents(plugins, common, view, change, priority, writer);
 }
 
 fn wake_object(
@@ -233,15 +231,21 @@ fn wake_object(
     }
 }
 
-/// Wakes each `reconcile` that owns the object or has read it. `states` has the newest first.
+/// Wakes each `reconcile` that owns the object or has read it.
 fn wake_dependents(
     plugins: &mut PluginStates,
     common: &mut Common,
     view: &View,
-    states: &[&Object],
+    change: &Change,
     priority: Priority,
     writer: Option<Origin<'_>>,
 ) {
+    // A deletion that a list shows has the revision of the last write, and must not pass for that.
+    let (states, may_be_own): (Vec<&Object>, _) = match change {
+        Change::Stored { old, new } => ([&**new].into_iter().chain(old.as_deref()).collect(), true),
+        Change::Deleted(object) => (vec![object], false),
+        Change::Dropped(_) => return,
+    };
     let owners = || states.iter().flat_map(|state| &state.owners);
     let followers = &common.followers;
     let of_owners = owners().flat_map(|owner| followers.of(&owner.uid.as_str().into()));
@@ -252,7 +256,7 @@ fn wake_dependents(
         else {
             continue;
         };
-        let mut dependents = plugin.readers.of(&view.resource, states);
+        let mut dependents = plugin.readers.of(&view.resource, &states);
         let owns = |subscription: &&Arc<Subscription>| {
             let of_canary = plugin
                 .canary
@@ -285,7 +289,7 @@ fn wake_dependents(
                 uid: states[0].uid.clone(),
                 revision: states[0].revision(),
             };
-            let due = if has_pass {
+            let due = if has_pass && may_be_own {
                 plugin.unattributed.keep(change)
             } else {
                 Some(change)

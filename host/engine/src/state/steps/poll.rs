@@ -70,8 +70,10 @@ fn catch_up(
     now: Timestamp,
     budget: &mut usize,
 ) -> bool {
+    // Between two resyncs for stale subscriptions, there is a poll in which passes start.
+    let may_rebind = plugin.resyncs.is_empty() && plugin.subscriptions.has_stale();
     resync(plugin, common, budget);
-    if *budget > 0 && plugin.subscriptions.has_changes() {
+    if *budget > 0 && (may_rebind || plugin.subscriptions.has_changes()) {
         apply_subscriptions(plugin, common);
         *budget = budget.saturating_sub(OBJECTS_PER_BINDING * plugin.subscriptions.len());
         resync(plugin, common, budget);
@@ -81,7 +83,7 @@ fn catch_up(
     }
     maintain(plugin, common, now);
     plugin.objects.wake_unblocked(budget, &mut common.scheduler);
-    plugin.objects.unblocked() == 0
+    plugin.objects.unblocked() == 0 && !plugin.subscriptions.has_stale()
 }
 
 fn maintain(plugin: &mut PluginState, common: &mut Common, now: Timestamp) {

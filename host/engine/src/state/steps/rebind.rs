@@ -63,7 +63,6 @@ pub(super) fn apply_subscriptions(plugin: &mut PluginState, common: &mut Common)
         return;
     }
     let earlier = Arc::new(earlier);
-    // The cache comes first, since it tells what is new to a route by the routes that an object has.
     for (view, additions) in views {
         plugin
             .resyncs

@@ -128,7 +128,8 @@ fn rematch(
     needs_pass
 }
 
-/// Goes on through the next namespace, and returns the objects whose routes differ, with those.
+/// Goes on through the next namespace, and returns the objects that may need a pass, with their
+/// routes.
 fn find_newly_matched(
     plugin: &PluginState,
     cache: &Cache,
@@ -161,7 +162,11 @@ fn find_newly_matched(
             Some(tracked) => !tracked.has_routes(&routes) || tracked.presence != Presence::Watched,
             None => !routes.is_empty() || object.is_marked_by(name),
         };
-        if differs {
+        if differs
+            || routes
+                .iter()
+                .any(|route| route.subscription.triggers(Cause::Event))
+        {
             found.push((object.clone(), routes));
         }
     }
@@ -200,7 +205,11 @@ fn take_newly_matched(
             });
         // A watch that has not shown the object yet will do so itself.
         let has_shown = |id: &_| common.cache[*id].has_shown(object);
-        if is_new && route.watches.iter().any(has_shown) {
+        if is_new
+            && route.watches.iter().any(has_shown)
+            && let Some(tracked) = plugin.objects.get_mut(&TrackKey::new(&new.view, object))
+            && !tracked.list_with_first_event(&route.subscription)
+        {
             buffer_event(plugin, common, route, "listed", object, Priority::Backlog);
         }
     }

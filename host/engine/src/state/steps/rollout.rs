@@ -91,7 +91,8 @@ pub(crate) fn end_canary(plugin: &mut PluginState) -> Option<(Arc<RunningVersion
     Some((version, overwritten))
 }
 
-/// Wakes the objects that are with another version than they should be, and those that have waited.
+/// Has the next polls wake the objects that are with another version than they should be, and those
+/// that have waited.
 pub(crate) fn reassign(plugin: &mut PluginState) {
     plugin.resync(Occasion::Rollout);
     plugin.objects.unblock();
