@@ -74,14 +74,13 @@ fn run_host(plane: &ControlPlane, kopje: &Path, round: usize) -> Result<()> {
         dir.join("plugins/echo.wasm"),
     )?;
     create("listed")?;
-    let mut host = Process::start_with(kopje, &dir.join("kopje.log"), |command| {
+    // Through `env`, so that the shell that `Process` starts it from is not traced.
+    let env = Path::new("/usr/bin/env");
+    let mut host = Process::start_with(env, &dir.join("kopje.log"), |command| {
         command.env_clear().current_dir(dir);
         command.env("KUBECONFIG", plane.kubeconfig());
-        command.envs([
-            ("LD_PRELOAD", "./trace.so"),
-            ("ADDRESSES", "addresses"),
-            ("HITS", "hits"),
-        ]);
+        command.args(["LD_PRELOAD=./trace.so", "ADDRESSES=addresses", "HITS=hits"]);
+        command.arg(kopje);
         command.args(["run", "--plugins", "plugins", "--state-dir", "state"]);
     })?;
     create("watched")?;
