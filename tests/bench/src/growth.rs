@@ -262,7 +262,7 @@ fn cost(size: Size) -> Result<(f64, BTreeMap<&'static str, Duration>)> {
 
 pub(crate) fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
     type Scale = fn(usize) -> Size;
-    let things: [(&str, usize, Scale); 5] = [
+    let things: [(&str, usize, Scale); 6] = [
         ("objects", 2000, |objects| Size { objects, ..BASE }),
         ("subscriptions", 100, |subscriptions| Size {
             subscriptions,
@@ -273,7 +273,13 @@ pub(crate) fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
             children,
             ..BASE
         }),
+        // The same objects bear the cost of ten times the loads and swaps.
         ("plugins", 100, |plugins| Size { plugins, ..BASE }),
+        ("plugins of 20 objects each", 100, |plugins| Size {
+            plugins,
+            objects: 20 * plugins,
+            ..BASE
+        }),
     ];
     report.section("Growth");
     for (thing, few, scale) in things {

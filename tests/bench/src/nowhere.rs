@@ -6,7 +6,8 @@ use kopje_engine::{
     Api, ApiError, Call, Footprint, FootprintEdit, Guest, Io, KubernetesEvent, Level, Request,
     Response, Role,
 };
-use std::sync::Arc;
+use std::sync::mpsc::{Sender, channel};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 /// It answers no request, and as a guest does nothing.
@@ -31,7 +32,13 @@ impl Io for Nowhere {
     }
 
     fn compute(&self, work: Box<dyn FnOnce() + Send>) {
-        std::thread::spawn(work);
+        // Like the host, it starts no thread for each.
+        static WORKER: LazyLock<Sender<Box<dyn FnOnce() + Send>>> = LazyLock::new(|| {
+            let (sender, jobs) = channel::<Box<dyn FnOnce() + Send>>();
+            std::thread::spawn(|| jobs.into_iter().for_each(|job| job()));
+            sender
+        });
+        _ = WORKER.send(work);
     }
 
     fn rediscover(&self) -> BoxFuture<'static, ()> {

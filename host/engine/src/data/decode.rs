@@ -3,8 +3,8 @@
 
 use super::digest::Digest;
 use super::object::{
-    DECLARATION, MARK_PREFIX, Mark, OWNER_ANNOTATION, OWNER_UID_LABEL, Object, ObjectKey, PAUSED,
-    Page, Reference,
+    DECLARATION, DECLARED_BY, KEEP, MARK_PREFIX, Mark, OWNER_ANNOTATION, OWNER_UID_LABEL, Object,
+    ObjectKey, PAUSED, Page, Reference,
 };
 use super::resource::View;
 use super::scan::Scanner;
@@ -151,6 +151,7 @@ impl<'a> Parts<'a> {
         let mut marks: Vec<String> = self.get("finalizers")?.unwrap_or_default();
         let mut applied = None;
         let mut is_paused = false;
+        let (mut is_kept, mut declared_by) = (false, None);
         // Annotations can be large, and few objects have any of ours.
         if self
             .text("annotations")
@@ -166,9 +167,10 @@ impl<'a> Parts<'a> {
                 is_paused = value.get().eq_ignore_ascii_case("\"true\"");
                 annotations.remove(PAUSED);
             }
-            let distant = annotations
-                .get(OWNER_ANNOTATION)
-                .and_then(|text| serde_json::from_str::<String>(text.get()).ok());
+            let text = |key| serde_json::from_str::<Box<str>>(annotations.get(key)?.get()).ok();
+            is_kept = text(KEEP).as_deref() == Some("true");
+            declared_by = text(DECLARED_BY);
+            let distant = text(OWNER_ANNOTATION);
             let distant = distant.and_then(|text| serde_json::from_str::<Reference>(&text).ok());
             owners.extend(distant.filter(|owner| {
                 labels
@@ -215,6 +217,8 @@ impl<'a> Parts<'a> {
             marks: marks.into(),
             deleting: self.get::<IgnoredAny>("deletionTimestamp")?.is_some(),
             is_paused,
+            is_kept,
+            declared_by,
             applied,
             json: self.join(view),
         })

@@ -52,6 +52,10 @@ pub struct Object {
     pub(super) marks: Box<[Mark]>,
     pub(crate) deleting: bool,
     pub(crate) is_paused: bool,
+    /// Of a child: whether it is never deleted for being undeclared, or with its owner.
+    pub(crate) is_kept: bool,
+    /// Of a child: the annotation, read in advance since each pass of the owner asks for it.
+    pub(super) declared_by: Option<Box<str>>,
     /// Of a declared child, the entry of its managed fields that is the host's apply, as JSON.
     pub(super) applied: Option<Box<str>>,
 }
@@ -179,9 +183,8 @@ impl Object {
 
     /// The plugin and the subscription that declared it as a child.
     pub(crate) fn declared_by(&self) -> Option<(String, String)> {
-        let annotation = self.annotation(DECLARED_BY);
-        annotation
-            .as_str()?
+        self.declared_by
+            .as_ref()?
             .split_once(' ')
             .map(|(plugin, id)| (plugin.into(), id.into()))
     }

@@ -1,7 +1,7 @@
 //! Does for a deleted owner's children in other namespaces what the garbage collector does for the
 //! rest.
 
-use super::requests::{DELETION_POLL, delete_child, is_kept, list_children};
+use super::requests::{DELETION_POLL, delete_child, list_children};
 use crate::api::error::ApiError;
 use crate::api::request::{Request, Verb};
 use crate::data::object::{OWNER_ANNOTATION, OWNER_UID_LABEL};
@@ -73,7 +73,7 @@ async fn clear_place(pass: &mut Pass<'_>, place: &Place) -> Result<bool, ApiErro
         return Ok(true);
     };
     let mut children = list_children(pass, &View::metadata(resource.clone()), place).await?;
-    children.retain(|child| !is_kept(child));
+    children.retain(|child| !child.is_kept);
     for child in children.iter().filter(|child| !child.deleting) {
         delete_child(
             pass,

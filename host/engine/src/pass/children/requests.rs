@@ -2,7 +2,7 @@
 
 use crate::api::error::ApiError;
 use crate::api::request::{Request, Verb};
-use crate::data::object::{KEEP, OWNER_UID_LABEL, Object};
+use crate::data::object::{OWNER_UID_LABEL, Object};
 use crate::data::resource::{Resource, View};
 use crate::pass::context::Pass;
 use crate::ports::api::Api;
@@ -18,11 +18,6 @@ pub(super) const DELETION_POLL: Duration = Duration::from_secs(1);
 
 /// How much of the API server's refusal of a child is shown on its owner.
 pub(super) const LONGEST_REFUSAL: usize = 768;
-
-/// Whether it is never deleted for being undeclared, or with its owner.
-pub(super) fn is_kept(child: &Object) -> bool {
-    child.annotation(KEEP) == "true"
-}
 
 /// Whether the API server has the pass's object, and it is not being deleted.
 pub(super) async fn is_owner_alive(pass: &Pass<'_>) -> Result<bool, ApiError> {

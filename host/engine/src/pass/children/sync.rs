@@ -2,7 +2,7 @@
 
 use super::converge::{Converged, converge};
 use super::requests::{
-    DELETION_POLL, LONGEST_REFUSAL, delete_child, is_kept, is_owner_alive, list_children,
+    DELETION_POLL, LONGEST_REFUSAL, delete_child, is_owner_alive, list_children,
 };
 use crate::api::error::ApiError;
 use crate::data::object::Object;
@@ -127,7 +127,7 @@ async fn sync_each(
     let mut used = BTreeSet::from_iter(distant);
     for (resource, object) in &existing {
         let is_declared = declared.iter().any(|child| child.is(resource, &object.key));
-        if !is_declared && is_kept(object) {
+        if !is_declared && object.is_kept {
             continue;
         }
         // A child that cannot be made may be the successor of one that is no longer declared.

@@ -151,7 +151,7 @@ impl Cache {
         for id in expired.flat_map(|(_, ids)| ids).collect::<Vec<_>>() {
             self.release(id);
         }
-        let mut dropped = Vec::new();
+        let (mut closed, mut emptied) = (Vec::new(), Vec::new());
         for id in std::mem::take(&mut self.unsettled) {
             let Some(watch) = self.watches.get_mut(&id) else {
                 continue;
@@ -166,18 +166,25 @@ impl Cache {
                 work.push(Work::CloseWatch(id));
             }
             let key = watch.key.clone();
-            discard(io, self.watches.remove(&id));
+            closed.extend(self.watches.remove(&id));
             self.ids.remove(&key);
             let Some(collection) = self.collections.get_mut(&key.view) else {
                 continue;
             };
-            collection.plain.retain(|_, other| *other != id);
+            if key.labels.is_empty() {
+                collection.plain.remove(&key.namespace);
+            }
             collection.filtered.remove(&id);
             // With no watch left there is no route either, and so no plugin to tell.
             if collection.plain.is_empty() && collection.filtered.is_empty() {
-                discard(io, self.collections.remove(&key.view));
-                continue;
+                emptied.extend(self.collections.remove(&key.view));
             }
+        }
+        let mut dropped = Vec::new();
+        for Watch { key, .. } in &closed {
+            let Some(collection) = self.collections.get(&key.view) else {
+                continue;
+            };
             for object in collection
                 .in_namespace(&key.namespace)
                 .cloned()
@@ -188,6 +195,9 @@ impl Cache {
                         .map(|change| (key.view.clone(), change)),
                 );
             }
+        }
+        if !closed.is_empty() {
+            discard(io, (closed, emptied));
         }
         dropped
     }
