@@ -50,7 +50,7 @@ pub(crate) async fn abandoned_children(client: &Client) -> Result<Vec<String>, A
                     && scope.covers(child.namespace())
                     && child
                         .declared_by()
-                        .is_some_and(|(plugin, _)| *plugin == *version.name);
+                        .is_some_and(|(plugin, _)| plugin == &*version.name);
                 if is_own && !child.owners.is_empty() && !is_kept_up() {
                     abandoned.push(child.reference(&resource).to_string());
                 }

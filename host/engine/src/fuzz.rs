@@ -4,7 +4,7 @@
 use crate::data::catalog::Catalog;
 use crate::data::namespaces::Namespaces;
 use crate::data::object::Object;
-use crate::data::path::FieldPath;
+use crate::data::path::{FieldPath, get_in_text};
 use crate::data::resource::{Resource, View};
 use crate::data::resource_name::ResourceName;
 use crate::data::selector::Selector;
@@ -174,7 +174,7 @@ proptest! {
     fn a_field_path_survives_being_stored_and_finds_what_it_names(text in text_of(&["a", ".", "[", "]", "\"", "[\"a.b\"]", "[\"\"]", "\\", "\\u00e9", "é", " "])) {
         if let Ok(path) = FieldPath::parse(&text) {
             let document = path.keys().iter().rev().fold(json!(7), |inner, key| json!({ key: inner }));
-            prop_assert_eq!((path.get(&document), &path.get_in_text(&document.to_string())), (&json!(7), &json!(7)));
+            prop_assert_eq!((path.get(&document), &get_in_text(&document.to_string(), path.keys())), (&json!(7), &json!(7)));
             prop_assert_eq!(FieldPath::parse(&path.to_string()), Ok(path));
         }
     }

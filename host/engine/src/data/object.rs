@@ -2,6 +2,7 @@
 //!
 //! Its JSON has no managed fields, and `apiVersion` and `kind` are always present.
 
+use super::path::get_in_text;
 use super::resource::Resource;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -182,18 +183,13 @@ impl Object {
     }
 
     /// The plugin and the subscription that declared it as a child.
-    pub(crate) fn declared_by(&self) -> Option<(String, String)> {
-        self.declared_by
-            .as_ref()?
-            .split_once(' ')
-            .map(|(plugin, id)| (plugin.into(), id.into()))
+    pub(crate) fn declared_by(&self) -> Option<(&str, &str)> {
+        self.declared_by.as_ref()?.split_once(' ')
     }
 
     /// Null if it has none of this key.
     pub fn annotation(&self, key: &str) -> Value {
-        self.to_value()
-            .map(|tree| tree["metadata"]["annotations"][key].clone())
-            .unwrap_or_default()
+        get_in_text(&self.json, ["metadata", "annotations", key])
     }
 
     pub(crate) fn is_owned_by(&self, uid: &str) -> bool {

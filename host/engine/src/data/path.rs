@@ -65,19 +65,6 @@ impl FieldPath {
         self.0.iter().fold(document, |value, key| &value[key])
     }
 
-    /// Reads one field without building a tree of the whole document.
-    pub(crate) fn get_in_text(&self, mut json: &str) -> Value {
-        for key in &self.0 {
-            let members: BTreeMap<String, &RawValue> =
-                serde_json::from_str(json).unwrap_or_default();
-            let Some(member) = members.get(key) else {
-                return Value::Null;
-            };
-            json = member.get();
-        }
-        serde_json::from_str(json).unwrap_or_default()
-    }
-
     /// Copies this field, if it is present, making the maps that lead to it.
     pub(crate) fn copy(&self, from: &Value, to: &mut Value) {
         let value = self.get(from);
@@ -93,6 +80,21 @@ impl FieldPath {
         }
         *place = value.clone();
     }
+}
+
+/// Reads one field without building a tree of the whole document.
+pub(crate) fn get_in_text(
+    mut json: &str,
+    keys: impl IntoIterator<Item = impl AsRef<str>>,
+) -> Value {
+    for key in keys {
+        let members: BTreeMap<String, &RawValue> = serde_json::from_str(json).unwrap_or_default();
+        let Some(member) = members.get(key.as_ref()) else {
+            return Value::Null;
+        };
+        json = member.get();
+    }
+    serde_json::from_str(json).unwrap_or_default()
 }
 
 /// Reads fields of one document: the first few from its text, and any more from a tree that is
@@ -114,7 +116,7 @@ impl<'a> FieldReader<'a> {
 
     pub(crate) fn get(&self, path: &FieldPath) -> Cow<'_, Value> {
         if self.readings.replace(self.readings.get() + 1) < 3 {
-            return Cow::Owned(path.get_in_text(self.json));
+            return Cow::Owned(get_in_text(self.json, path.keys()));
         }
         Cow::Borrowed(
             path.get(

@@ -65,6 +65,10 @@ impl Resource {
     pub(crate) fn is_core(&self, plural: &str) -> bool {
         self.group.is_empty() && self.plural == plural
     }
+
+    fn identity(&self) -> [&str; 3] {
+        [&self.plural, &self.group, &self.version]
+    }
 }
 
 /// Without the version, as in `deployments.apps`.
@@ -113,16 +117,6 @@ impl View {
     pub(crate) fn shape(&self) -> String {
         self.resource.api_version() + if self.metadata_only { ";metadata" } else { "" }
     }
-
-    fn identity(&self) -> (&str, &str, &str, bool, Option<&str>) {
-        (
-            &self.resource.plural,
-            &self.resource.group,
-            &self.resource.version,
-            self.metadata_only,
-            self.account.as_deref(),
-        )
-    }
 }
 
 impl PartialEq for View {
@@ -141,9 +135,13 @@ impl PartialOrd for View {
 
 impl Ord for View {
     fn cmp(&self, other: &Self) -> Ordering {
-        if Arc::ptr_eq(&self.resource, &other.resource) {
-            return (self.metadata_only, &self.account).cmp(&(other.metadata_only, &other.account));
-        }
-        self.identity().cmp(&other.identity())
+        let by_resource = if Arc::ptr_eq(&self.resource, &other.resource) {
+            Ordering::Equal
+        } else {
+            self.resource.identity().cmp(&other.resource.identity())
+        };
+        by_resource
+            .then(self.metadata_only.cmp(&other.metadata_only))
+            .then_with(|| self.account.cmp(&other.account))
     }
 }

@@ -1,5 +1,6 @@
 //! One attempt at one change: whether its time has come, and what its outcome does to the entry.
 
+use super::begun::was_any_cut_off;
 use super::failure::fail_attempt;
 use super::pass_plan::Plan;
 use super::subscriptions::take_subscriptions;
@@ -197,6 +198,9 @@ pub(crate) fn end_attempt(
             }
         }
         _ => {}
+    }
+    if was_any_cut_off(plan.job, &entry) {
+        plan.wake_at(now);
     }
     plan.set_entry(&task.key, (task.cause != Cause::Leave).then_some(entry));
     true

@@ -30,6 +30,12 @@ pub(super) fn was_cut_off(job: &Job, entry: &Entry, cause: Cause) -> bool {
         && job.begun.contains(&begun_note(&job.key.uid, entry, cause))
 }
 
+/// Whether that is so for either kind of call. A host that crashed may have been rounds ahead of the
+/// record, so this can become true when a call finishes.
+pub(super) fn was_any_cut_off(job: &Job, entry: &Entry) -> bool {
+    NOTED.iter().any(|cause| was_cut_off(job, entry, *cause))
+}
+
 pub(super) fn notes_still_due(job: &Job, record: &Record) -> Vec<Digest> {
     let calls = record
         .entries

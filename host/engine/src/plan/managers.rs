@@ -17,8 +17,8 @@ use serde_json::{Value, json};
 pub(crate) fn declarer_of(child: &Object, version: &Manifest) -> Option<SubscriptionId> {
     let (_, id) = child
         .declared_by()
-        .filter(|(plugin, _)| **plugin == *version.name)?;
-    let id = SubscriptionId::from(id.as_str());
+        .filter(|(plugin, _)| *plugin == &*version.name)?;
+    let id = SubscriptionId::from(id);
     Some(id.with_handler(&version.handler(id.handler())?.id))
 }
 
@@ -136,7 +136,7 @@ pub(crate) fn report_drift(
     {
         let other = format!(
             "handler {:?} of plugin {plugin}",
-            SubscriptionId::from(other.as_str()).handler()
+            SubscriptionId::from(other).handler()
         );
         let message = format!(
             "child {} is taken from {other}; if that still declares it, the two undo each other, \

@@ -1,12 +1,13 @@
 //! What a pass decides, tried on values alone.
 
 use super::attempt::{begin_attempt, end_attempt};
-use super::bookkeeping::lacks_finalizer;
+use super::bookkeeping::{is_repair_due, lacks_finalizer};
 use super::close::close;
 use super::due::due_task;
 use super::entries::open_entries;
 use super::pass_plan::Plan;
-use super::writes::{Write, yield_to_newer_edits};
+use super::writes::{Write, note_failed_commit, yield_to_newer_edits};
+use crate::api::error::ApiError;
 use crate::api::event::KubernetesEvent;
 use crate::data::json::merge;
 use crate::data::object::Object;
@@ -18,6 +19,7 @@ use crate::declare::retry::Severity;
 use crate::log::Report;
 use crate::ports::log::Log;
 use crate::ports::role::Role;
+use crate::stored::begun::begun_note;
 use crate::work::job::Job;
 use crate::work::key::{Presence, Priority, TrackKey};
 use crate::work::output::{Failure, Output};
@@ -331,4 +333,31 @@ fn a_patch_that_would_overwrite_a_newer_edit_is_dropped_and_its_handler_is_due_a
     yield_to_newer_edits(&mut plan, NOW);
     assert!(write_all(&mut plan).is_empty());
     assert!(is_due(&mut plan, Cause::Reconcile));
+}
+
+#[test]
+fn a_call_that_was_cut_off_a_round_ahead_of_the_record_is_made_once_the_record_catches_up() {
+    let mut job = job(&["create", "update"], &widget());
+    let entries = open(&job, Progress::default()).record.next.entries;
+    let mut ahead = entries.into_values().next().unwrap();
+    ahead.round += 1;
+    job.begun = vec![begun_note("u-1", &ahead, Cause::Update)];
+
+    let mut plan = open(&job, Progress::default());
+    assert!(call(&mut plan, Cause::Create, Output::default(), NOW));
+    let finish = close(plan, NOW);
+    assert_eq!(finish.wake_at, Some(NOW));
+    assert!(is_due(&mut open(&job, finish.progress), Cause::Update));
+}
+
+#[test]
+fn only_a_repair_that_has_landed_slows_the_next() {
+    let first = job(&["create"], &created(&["create"]));
+    let progress = close(open(&first, Progress::default()), NOW).progress;
+    let stripped = job(&["create"], &widget());
+    let mut plan = open(&stripped, progress);
+    assert!(is_repair_due(&mut plan, NOW));
+    note_failed_commit(&mut plan, &ApiError::unreachable("down"), NOW);
+    assert!(is_repair_due(&mut plan, NOW));
+    assert!(!is_repair_due(&mut plan, NOW));
 }

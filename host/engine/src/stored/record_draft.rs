@@ -87,6 +87,11 @@ impl RecordDraft {
     /// Takes in the annotation of a newer state of the object.
     pub(crate) fn read(&mut self, object: &Object, tree: &Value) {
         let text = self.keys.read(tree);
+        // The usual case, in which there is nothing to parse or merge.
+        if self.was_written() && text == Some(&self.written.to_text()) {
+            (self.unusable, self.rolled_back) = (None, false);
+            return;
+        }
         let is_overwritten =
             self.was_written() && object.has_overwritten_record(self.keys.plugin());
         let stored = text

@@ -3,8 +3,10 @@
 
 use crate::host::{Host, Script};
 use crate::plugin::{declare, handler};
-use kopje_engine::{Call, Declaration, SubscriptionSpec};
+use jiff::Timestamp;
+use kopje_engine::{ApiError, Call, Declaration, Observer, Span, SubscriptionSpec, TraceOrigin};
 use serde_json::json;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -191,4 +193,51 @@ fn a_new_event_handler_has_each_object_listed_once_although_it_changes_during_th
     seen.sort();
     let listed = (0..30).map(|n| format!("t{n:02} listed"));
     assert_eq!(seen, Vec::from_iter(listed.chain(["t30 added".into()])));
+}
+
+#[derive(Default)]
+struct PassCounter(AtomicUsize);
+
+impl Observer for PassCounter {
+    fn pass_began(&self, _: Timestamp, _: Timestamp) {
+        self.0.fetch_add(1, Ordering::Relaxed);
+    }
+
+    fn pass_ended(&self, _: Duration) {}
+
+    fn call_ended(&self, _: &str, _: &'static str, _: &'static str, _: Duration) {}
+
+    fn request_ended(&self, _: &'static str, _: Option<&ApiError>) {}
+
+    fn measure(&self, _: &str, _: f64, _: &[String]) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn trace(&self, _: &dyn Fn() -> TraceOrigin) -> Option<Arc<dyn Span>> {
+        None
+    }
+}
+
+#[test]
+fn an_edit_takes_one_pass_whether_the_watch_or_the_answer_first_shows_its_result() {
+    for causes in [&["reconcile"][..], &["create", "update"]] {
+        let mut host = Host::new(1);
+        let script = |call: &Call| {
+            let n = &crate::plugin::object_of(call)["spec"]["n"];
+            call.patch(&json!({"status": {"n": n}}).to_string());
+        };
+        let guest = Arc::new(Script(host.io.clone(), Arc::new(script)));
+        let passes = Arc::new(PassCounter::default());
+        let version = Host::version(&declare(vec![handler("echo", causes, "things")]), guest);
+        host.activate(&version.observed_by(passes.clone()));
+        let mut edit = |n: usize| {
+            let thing = json!({"spec": {"n": n}});
+            host.io.state().server.put("things", "a", &thing);
+            host.run_for(Duration::from_secs(1));
+            assert_eq!(host.io.state().server.list("things")[0]["status"]["n"], n);
+            passes.0.swap(0, Ordering::Relaxed)
+        };
+        edit(0);
+        assert_eq!((1..=20).map(edit).sum::<usize>(), 20, "{causes:?}");
+    }
 }

@@ -39,9 +39,7 @@ impl PluginHandle {
             {
                 common.loops.note_write(revision, origin.causes);
                 if is_all_own && let Some(plugin) = plugins.get_mut(origin.plugin) {
-                    plugin
-                        .unattributed
-                        .attribute(origin.key, &object.uid, revision);
+                    plugin.unattributed.attribute(origin, &object.uid, revision);
                 }
             }
             overlay(

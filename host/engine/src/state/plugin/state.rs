@@ -11,7 +11,7 @@ use super::resyncs::{Occasion, Resync};
 use super::sources::Sources;
 use super::subscriptions::Subscriptions;
 use super::tracked::Tracked;
-use super::unattributed::{DependencyChange, Unattributed};
+use super::unattributed::{Unattributed, WakingChange};
 use super::unread::UnreadFootprint;
 use crate::data::object::{MARK_PREFIX, Object};
 use crate::state::common::Common;
@@ -152,18 +152,28 @@ impl PluginState {
         })
     }
 
-    /// Has a `reconcile` run again, since something that it owns or has read has changed.
-    pub(in crate::state) fn wake_dependent(
-        &mut self,
-        change: DependencyChange,
-        common: &mut Common,
-    ) {
-        let (key, id) = change.dependent;
-        if let Some(tracked) = self.objects.get_mut(&key) {
-            tracked.force_reconcile(&id);
+    /// Queues the object, and has a `reconcile` that depends on what has changed run again.
+    pub(in crate::state) fn wake_for(&mut self, change: WakingChange, common: &mut Common) {
+        if let Some(tracked) = self.objects.get_mut(&change.key) {
+            if let Some(id) = &change.dependent {
+                tracked.force_reconcile(id);
+            }
             tracked.note_cause(change.revision);
             self.objects
-                .wake(&key, change.priority, &mut common.scheduler);
+                .wake(&change.key, change.priority, &mut common.scheduler);
+        }
+    }
+
+    /// The same, but not if the change turns out to be a write of the pass that the object has now.
+    pub(in crate::state) fn wake_unless_own(&mut self, change: WakingChange, common: &mut Common) {
+        let name = &self.version.name;
+        let due = if common.scheduler.is_running(name, &change.key.uid) {
+            self.unattributed.keep(change)
+        } else {
+            Some(change)
+        };
+        if let Some(change) = due {
+            self.wake_for(change, common);
         }
     }
 

@@ -148,7 +148,7 @@ pub(crate) fn finish_pass(
         return Vec::new();
     };
     for change in plugin.unattributed.take(&key.uid) {
-        plugin.wake_dependent(change, common);
+        plugin.wake_for(change, common);
     }
     if plugin.load != job.load {
         plugin

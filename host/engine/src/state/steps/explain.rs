@@ -129,10 +129,10 @@ pub(crate) fn explain(
         .map(|(plugin, id)| {
             format!(
                 "handler {} of plugin {}",
-                SubscriptionId::from(id.as_str()).handler(),
+                SubscriptionId::from(id).handler(),
                 shown()
-                    .find(|one| *one.version.name == plugin)
-                    .map_or(&*plugin, |one| one.version.title())
+                    .find(|one| &*one.version.name == plugin)
+                    .map_or(plugin, |one| one.version.title())
             )
         });
     let explanation = Explanation {

@@ -10,7 +10,7 @@ use crate::state::common::Common;
 use crate::state::common::cache::collection::Change;
 use crate::state::common::cache::updates::Outcome;
 use crate::state::plugin::states::PluginStates;
-use crate::state::plugin::unattributed::DependencyChange;
+use crate::state::plugin::unattributed::WakingChange;
 use crate::work::key::{Presence, Priority, TrackKey};
 use crate::work::origin::Origin;
 use std::sync::Arc;
@@ -208,12 +208,27 @@ fn wake_object(
             .filter(|route| route.plugin == name)
             .cloned()
             .collect();
+        let key = TrackKey::new(view, object);
         if let Some(writer) = result_writer
             && *writer.plugin == *name
             && let Some(tracked) = plugin.objects.get_mut(writer.key)
             && tracked.has_routes(&routes)
         {
             tracked.object = object.clone();
+        } else if presence == Presence::Watched
+            && let Some(tracked) = plugin.objects.get_mut(&key)
+            && tracked.presence == presence
+            && tracked.has_routes(&routes)
+        {
+            tracked.update(object, presence, routes);
+            let change = WakingChange {
+                key,
+                dependent: None,
+                priority,
+                uid: object.uid.clone(),
+                revision: object.revision(),
+            };
+            plugin.wake_unless_own(change, common);
         } else {
             track(
                 plugin,
@@ -281,21 +296,18 @@ fn wake_dependents(
         dependents.retain(|(key, _)| {
             !writer.is_some_and(|writer| *writer.plugin == *name && writer.key == key)
         });
-        for dependent in dependents {
-            let has_pass = common.scheduler.is_running(&name, &dependent.0.uid);
-            let change = DependencyChange {
-                dependent,
+        for (key, id) in dependents {
+            let change = WakingChange {
+                key,
+                dependent: Some(id),
                 priority,
                 uid: states[0].uid.clone(),
                 revision: states[0].revision(),
             };
-            let due = if has_pass && may_be_own {
-                plugin.unattributed.keep(change)
+            if may_be_own {
+                plugin.wake_unless_own(change, common);
             } else {
-                Some(change)
-            };
-            if let Some(change) = due {
-                plugin.wake_dependent(change, common);
+                plugin.wake_for(change, common);
             }
         }
     }
