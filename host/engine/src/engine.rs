@@ -38,6 +38,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// The engine. Clones share everything.
 #[derive(Clone)]
@@ -269,8 +270,17 @@ impl Engine {
     }
 
     /// None if the plugin is not loaded.
-    pub fn rollout_report(&self, name: &str) -> Option<RolloutReport> {
-        self.0.state.rollout_report(name)
+    pub async fn rollout_report(&self, name: &str) -> Option<RolloutReport> {
+        let mut report = RolloutReport::default();
+        let mut next = None;
+        loop {
+            next = self.0.state.extend_report(name, &mut report, next)?;
+            if next.is_none() {
+                return Some(report);
+            }
+            // The lock is not fair, so others get it only if this waits.
+            self.0.io.sleep(Duration::from_millis(1)).await;
+        }
     }
 
     /// Holds back a plugin's handlers, or lets them go on. It lasts until an unload, and may come

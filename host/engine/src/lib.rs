@@ -61,7 +61,7 @@ pub use data::catalog::Catalog;
 pub use data::decode::{Undecodable, WatchLine};
 pub use data::json::{Difference, merge, merge_patch, weight as json_weight};
 pub use data::namespaces::{NamespacePatterns, is_dns_label};
-pub use data::object::{Object, Page, PageMetadata, RETRY_ANNOTATION, Reference};
+pub use data::object::{Object, PAUSED, Page, PageMetadata, RETRY_ANNOTATION, Reference};
 pub use data::redactor::Redactor;
 pub use data::resource::{Resource, View};
 pub use data::selector::check_selector;

@@ -5,7 +5,7 @@ use crate::tooling::object_argument::ObjectArgument;
 use crate::tooling::terminal::Output;
 use anyhow::{Context, Result, anyhow};
 use kopje_cluster::Discovery;
-use kopje_engine::{RETRY_ANNOTATION, Request, Verb, View};
+use kopje_engine::{PAUSED, RETRY_ANNOTATION, Request, Verb, View};
 use serde_json::{Value, json};
 
 #[derive(clap::Args)]
@@ -57,10 +57,8 @@ pub(super) async fn retry(
             .with_context(|| format!("{name} cannot be annotated"))?
             .body,
     )?;
-    if patched["metadata"]["annotations"]["kopje.dev/paused"] == "true" {
-        eprintln!(
-            "warning: it has the annotation kopje.dev/paused, so nothing runs until that is removed"
-        );
+    if patched["metadata"]["annotations"][PAUSED] == "true" {
+        eprintln!("warning: it has the annotation {PAUSED}, so nothing runs until that is removed");
     }
     output.show(&json!({"object": name, "requestedAt": now}), |_| {
         format!(

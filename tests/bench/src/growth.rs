@@ -9,10 +9,12 @@ use anyhow::{Context, Result, ensure};
 use futures::FutureExt;
 use kopje_engine::{
     Catalog, Declaration, Effect, Engine, HandlerSpec, Object, PluginSettings, Quotas, Resource,
-    Role, Settings, StopReason, SubscriptionSpec, Version, WatchEvent, WatchId, WatchKey,
+    Role, RolloutOrder, Settings, Share, Started, StopReason, SubscriptionSpec, Version,
+    WatchEvent, WatchId, WatchKey,
 };
 use serde_json::json;
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -75,54 +77,76 @@ impl Run {
         }
     }
 
-    fn load(&mut self, build: &str) -> Result<()> {
+    fn start_version(&self, plugin: usize, build: &str) -> Result<Started> {
         let Size {
             subscriptions,
             namespaces,
             children,
-            plugins,
             ..
         } = self.size;
-        for plugin in 0..plugins {
-            let handler = HandlerSpec {
-                id: "h".into(),
-                triggers: vec!["reconcile".into()],
-                resources: vec!["configmaps".into()],
-                owns: Vec::from_iter((children > 0).then(|| "pods".into())),
-                ..HandlerSpec::default()
-            };
-            let subscription = |n: usize| SubscriptionSpec {
-                handler: "h".into(),
-                labels: vec![format!("group=g{}", plugin * subscriptions + n).into()],
-                namespaces: (0..namespaces).map(|n| format!("n{n}")).collect(),
-                ..SubscriptionSpec::default()
-            };
-            let subscriptions = (0..subscriptions)
-                .map(|n| (n.to_string(), subscription(n)))
-                .collect();
-            let declaration = Declaration {
-                name: format!("p{plugin}"),
-                handlers: vec![handler],
-                subscriptions,
-                ..Declaration::default()
-            };
-            let settings = PluginSettings {
-                quotas: Quotas {
-                    watches: usize::MAX,
-                    ..Quotas::default()
-                },
-                ..PluginSettings::default()
-            };
-            let version = Version::check(&declaration, settings, build, Arc::new(Nowhere))?;
-            let started = self
-                .engine
-                .start(&version, Role::Sole)
-                .now_or_never()
-                .context("it has no startup")??;
+        let handler = HandlerSpec {
+            id: "h".into(),
+            triggers: vec!["reconcile".into()],
+            resources: vec!["configmaps".into()],
+            owns: Vec::from_iter((children > 0).then(|| "pods".into())),
+            ..HandlerSpec::default()
+        };
+        let subscription = |n: usize| SubscriptionSpec {
+            handler: "h".into(),
+            labels: vec![format!("group=g{}", plugin * subscriptions + n).into()],
+            namespaces: (0..namespaces).map(|n| format!("n{n}")).collect(),
+            ..SubscriptionSpec::default()
+        };
+        let subscriptions = (0..subscriptions)
+            .map(|n| (n.to_string(), subscription(n)))
+            .collect();
+        let declaration = Declaration {
+            name: format!("p{plugin}"),
+            handlers: vec![handler],
+            subscriptions,
+            ..Declaration::default()
+        };
+        let settings = PluginSettings {
+            quotas: Quotas {
+                watches: usize::MAX,
+                ..Quotas::default()
+            },
+            ..PluginSettings::default()
+        };
+        let version = Version::check(&declaration, settings, build, Arc::new(Nowhere))?;
+        let started = self.engine.start(&version, Role::Sole).now_or_never();
+        Ok(started.context("it has no startup")??)
+    }
+
+    fn load(&mut self, build: &str) -> Result<()> {
+        for plugin in 0..self.size.plugins {
+            let started = self.start_version(plugin, build)?;
             self.step("a swap", |engine| engine.activate(started));
             self.come_to_rest("a swap")?;
         }
         Ok(())
+    }
+
+    /// Gives most of the first plugin's objects to a canary, asks how that fares, and ends it.
+    fn roll_out(&mut self) -> Result<()> {
+        const KIND: &str = "a rollout";
+        let started = self.start_version(0, "canary")?;
+        let order = RolloutOrder {
+            role: Role::Sole,
+            shares: vec![Share::percent(90)],
+        };
+        self.step(KIND, |engine| engine.begin_canary(started));
+        self.step(KIND, |engine| engine.order_rollout("p0", Some(order)));
+        self.come_to_rest(KIND)?;
+        let engine = self.engine.clone();
+        let mut report = pin!(engine.rollout_report("p0"));
+        while self
+            .step(KIND, |_| report.as_mut().now_or_never())
+            .is_none()
+        {}
+        self.step(KIND, |engine| engine.end_canary("p0"))
+            .context("the canary did not run")?;
+        self.come_to_rest(KIND)
     }
 
     /// The numbers of the objects that a watch shows.
@@ -256,6 +280,7 @@ fn cost(size: Size) -> Result<(f64, BTreeMap<&'static str, Duration>)> {
     run.load("second")?;
     let cost = run.spent.as_secs_f64() * 1e6 / (size.objects * (1 + size.children)) as f64;
     run.list()?;
+    run.roll_out()?;
     run.unload()?;
     Ok((cost, run.longest))
 }
@@ -316,6 +341,7 @@ pub(crate) fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
     report.figure("Memory", own_memory()? - before, " MiB");
     report.figure("Events a second, each with its call", 1e6 / run.edit()?, "");
     run.load("second")?;
+    run.roll_out()?;
     run.unload()?;
     for (kind, longest) in run.longest {
         report.figure(

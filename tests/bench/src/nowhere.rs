@@ -23,8 +23,9 @@ impl Io for Nowhere {
     fn now(&self) -> jiff::Timestamp {
         jiff::Timestamp::now()
     }
+    /// Ends when it is next polled.
     fn sleep(&self, _: Duration) -> BoxFuture<'static, ()> {
-        pending().boxed()
+        tokio::task::yield_now().boxed()
     }
     fn notify(&self) {}
     fn is_api_down(&self) -> bool {

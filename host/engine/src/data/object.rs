@@ -12,7 +12,7 @@ use std::sync::Arc;
 /// What a plugin's name follows in its record's annotation and in its finalizer.
 pub(crate) const MARK_PREFIX: &str = "kopje.dev/";
 /// With the value `true`, it keeps every plugin's handlers off the object.
-pub(crate) const PAUSED: &str = "kopje.dev/paused";
+pub const PAUSED: &str = "kopje.dev/paused";
 /// A new value has the object's failed and waiting handlers run now.
 pub const RETRY_ANNOTATION: &str = "host.kopje.dev/retry";
 /// Stand in for an owner reference where Kubernetes allows none.

@@ -361,3 +361,16 @@ fn only_a_repair_that_has_landed_slows_the_next() {
     assert!(is_repair_due(&mut plan, NOW));
     assert!(!is_repair_due(&mut plan, NOW));
 }
+
+#[test]
+fn a_call_that_met_an_outage_has_a_next_run() {
+    let job = job(&["reconcile"], &widget());
+    let mut plan = open(&job, Progress::default());
+    let mut output = failing(Severity::Temporary(None));
+    output.failure.as_mut().unwrap().is_outage = true;
+    call(&mut plan, Cause::Reconcile, output, NOW);
+    let (id, handler) = plan.matches.triggered(Cause::Reconcile).remove(0);
+    let finish = close(plan, NOW);
+    assert!(finish.wake_at > Some(NOW));
+    assert_eq!(finish.progress.next_run(&id, &handler), finish.wake_at);
+}

@@ -11,7 +11,7 @@ use super::steps::footprint::take_footprint;
 use super::steps::observe::observe;
 use super::steps::overview::overview;
 use super::steps::poll::poll;
-use super::steps::rollout::{begin_canary, end_canary, reassign, report};
+use super::steps::rollout::{begin_canary, end_canary, extend_report, reassign};
 use crate::api::watch::{WatchEvent, WatchId};
 use crate::data::catalog::Catalog;
 use crate::data::object::{Object, ObjectKey};
@@ -21,6 +21,7 @@ use crate::settings::Settings;
 use crate::status::{Explanation, Overview};
 use crate::stored::footprint::Footprint;
 use crate::work::job::{DaemonOrder, Finish, Job, Work};
+use crate::work::key::TrackKey;
 use crate::work::rollout::{RolloutOrder, RolloutReport};
 use crate::work::stop::{StopReason, StopSignal};
 use jiff::Timestamp;
@@ -215,8 +216,16 @@ impl SharedState {
         });
     }
 
-    pub(crate) fn rollout_report(&self, name: &str) -> Option<RolloutReport> {
-        self.change(|plugins, common| Some(report(plugins.get_mut(name)?, common)))
+    /// None if the plugin is not loaded.
+    pub(crate) fn extend_report(
+        &self,
+        name: &str,
+        report: &mut RolloutReport,
+        first: Option<TrackKey>,
+    ) -> Option<Option<TrackKey>> {
+        self.change(|plugins, common| {
+            Some(extend_report(plugins.get_mut(name)?, common, report, first))
+        })
     }
 
     pub(crate) fn loaded(&self, name: &str) -> Option<Loaded> {

@@ -229,7 +229,8 @@ impl Progress {
         self.failed_writes.is_some()
     }
 
-    /// When a timer next ticks, or a `reconcile` asked to run again.
+    /// When a timer next ticks, a `reconcile` asked to run again, or a call that met an outage is
+    /// made again.
     pub(crate) fn next_run(&self, id: &SubscriptionId, handler: &Handler) -> Option<Timestamp> {
         let ticks = self
             .timers
@@ -237,10 +238,18 @@ impl Progress {
             .find(|(other, ..)| other == id)
             .filter(|_| handler.has(Cause::Timer));
         let tick = ticks.and_then(|(_, ticks, _)| handler.schedule.next(ticks));
+        let after_outage = self
+            .memory
+            .iter()
+            .filter(|((other, _), _)| other == id)
+            .filter_map(|(_, entry)| entry.pending.as_deref())
+            .filter(|pending| pending.attempts == 0)
+            .filter_map(|pending| pending.next);
         self.entry(id, Cause::Reconcile)
             .and_then(|entry| entry.again)
             .into_iter()
             .chain(tick)
+            .chain(after_outage)
             .min()
     }
 

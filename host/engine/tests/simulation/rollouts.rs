@@ -2,8 +2,10 @@
 
 use crate::host::{Host, Script, seeds};
 use crate::plugin::{declare, handler, object_of};
+use futures::FutureExt;
 use kopje_engine::{Call, Declaration, RolloutReport, Version};
 use serde_json::json;
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -58,7 +60,37 @@ fn compare(
         .iter()
         .filter(|thing| thing["status"]["version"] == 2)
         .count();
-    (host.engine().rollout_report("model").unwrap(), on_new)
+    (report(&mut host).0, on_new)
+}
+
+/// With how often the engine let go of its lock to wait meanwhile.
+fn report(host: &mut Host) -> (RolloutReport, usize) {
+    let engine = host.engine().clone();
+    let mut report = pin!(engine.rollout_report("model"));
+    let mut waits = 0;
+    loop {
+        if let Some(report) = report.as_mut().now_or_never() {
+            return (report.unwrap(), waits);
+        }
+        waits += 1;
+        host.run_for(Duration::ZERO);
+    }
+}
+
+#[test]
+fn a_report_counts_each_object_once_and_a_few_at_a_time() {
+    let mut host = Host::new(1);
+    for n in 0..20 {
+        let server = &mut host.io.state().server;
+        server.put("things", &format!("t{n}"), &json!({}));
+    }
+    let [old, new] = [1, 2].map(|number| version(&mut host, number, |_, _, _| false));
+    host.activate(&old);
+    host.run_for(Duration::from_secs(1));
+    host.roll_out(Some(&new), 100);
+    host.run_for(Duration::from_secs(1));
+    let (report, waits) = report(&mut host);
+    assert_eq!((report.objects, report.succeeded, waits), (20, 20, 6));
 }
 
 #[test]

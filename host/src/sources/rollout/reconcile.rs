@@ -53,7 +53,7 @@ impl Controller {
             }
         }
         if role.may_write() {
-            self.decide();
+            self.decide().await;
         }
         let converged = self.converge(&role).await;
         // A step counts only once it runs. An abort counts in any case.
@@ -69,7 +69,7 @@ impl Controller {
         converged
     }
 
-    fn decide(&mut self) {
+    async fn decide(&mut self) {
         let services = self.supervisor.services();
         let local = services
             .status
@@ -100,9 +100,11 @@ impl Controller {
             }
             decide::take_request(status, strategy, request.action);
         } else {
-            let report = decide::needs_report(status)
-                .then(|| services.engine.rollout_report(version.name()))
-                .flatten();
+            let report = if decide::needs_report(status) {
+                services.engine.rollout_report(version.name()).await
+            } else {
+                None
+            };
             // After the report, which counts an object whose deletion is held as one it has come to.
             decide::take_deletions(status, strategy, &version.deletions());
             if let Some(report) =

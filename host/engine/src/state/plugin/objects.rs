@@ -80,6 +80,15 @@ impl Objects {
         self.tracked.iter()
     }
 
+    /// All of them, unless `first` is given.
+    pub(crate) fn iter_from(
+        &self,
+        first: Option<TrackKey>,
+    ) -> impl Iterator<Item = (&TrackKey, &Tracked)> {
+        self.tracked
+            .range((first.map_or(Unbounded, Included), Unbounded))
+    }
+
     /// One object in each view in which the plugin follows it.
     pub(crate) fn views_of(&self, uid: &str) -> impl Iterator<Item = (&TrackKey, &Tracked)> {
         self.tracked

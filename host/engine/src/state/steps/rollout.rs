@@ -182,26 +182,31 @@ pub(super) fn judge(plugin: &mut PluginState, common: &mut Common, job: &Job, ou
     }
 }
 
-pub(crate) fn report(plugin: &mut PluginState, common: &Common) -> RolloutReport {
+/// Counts one poll's worth of objects, from `first` on. Returns the first that it has not come to.
+pub(crate) fn extend_report(
+    plugin: &mut PluginState,
+    common: &Common,
+    report: &mut RolloutReport,
+    first: Option<TrackKey>,
+) -> Option<TrackKey> {
     let name = &plugin.version.name;
     let is_syncing = plugin.is_resyncing()
         || plugin
             .subscriptions
             .iter()
             .any(|bound| bound.state == SubscriptionState::Syncing);
-    let mut report = RolloutReport {
-        has_canary: plugin.canary.is_some(),
-        is_suspended: is_syncing || common.paused.contains(name) || common.io.is_api_down(),
-        rollback: plugin
-            .canary
-            .as_ref()
-            .and_then(|canary| canary.rollback.clone()),
-        ..RolloutReport::default()
-    };
+    report.has_canary = plugin.canary.is_some();
+    report.is_suspended |= is_syncing || common.paused.contains(name) || common.io.is_api_down();
+    report.rollback = plugin
+        .canary
+        .as_ref()
+        .and_then(|canary| canary.rollback.clone());
     let is_live = |(_, tracked): &(&TrackKey, &Tracked)| {
         tracked.presence == Presence::Watched && !tracked.is_paused()
     };
-    for (key, tracked) in plugin.objects.iter().filter(is_live) {
+    let mut objects = plugin.objects.iter_from(first);
+    let most = common.settings.objects_per_poll;
+    for (key, tracked) in objects.by_ref().take(most).filter(is_live) {
         let (is_decided, has_succeeded) = match &mut plugin.canary {
             None => (
                 tracked.had_pass_in(plugin.epoch),
@@ -224,5 +229,5 @@ pub(crate) fn report(plugin: &mut PluginState, common: &Common) -> RolloutReport
         report.undecided += usize::from(!is_decided);
         report.succeeded += usize::from(has_succeeded);
     }
-    report
+    objects.next().map(|(key, _)| key.clone())
 }
