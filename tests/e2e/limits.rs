@@ -254,6 +254,19 @@ fn a_host_with_little_address_space_still_runs_many_instances() {
 }
 
 #[test]
+fn an_idle_plugin_gives_up_its_code_pages_and_runs_again() {
+    let t = Test::with_example("echo");
+    for name in ["first", "second"] {
+        t.create("widgets", name, spec(json!({"n": 1})));
+        t.expect("widgets", name, "/status/echo", 1);
+        until(
+            || t.resident_code_kib(),
+            |code| !code.is_empty() && code.iter().all(|kib| *kib == 0),
+        );
+    }
+}
+
+#[test]
 fn a_log_that_nobody_reads_stops_neither_the_work_nor_a_shutdown() {
     let mut t = Test::new();
     // Standard error becomes a pipe that the host itself holds open.

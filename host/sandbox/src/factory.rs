@@ -11,9 +11,12 @@ use parking_lot::Mutex;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 const IDLE_TIME: Duration = Duration::from_secs(30);
+/// Code pages go much sooner than instances, since they come back from the page cache.
+const CODE_IDLE_TIME: Duration = Duration::from_secs(2);
 
 pub(crate) struct Factory {
     template: Template,
@@ -25,6 +28,10 @@ pub(crate) struct Factory {
     initial_memory: usize,
     /// The most recently used is last.
     idle: Mutex<Vec<(Instance, Instant)>>,
+    /// Changes when an instance is put back.
+    returns: watch::Sender<()>,
+    /// Held while an instance is made.
+    instantiating: tokio::sync::Mutex<()>,
 }
 
 impl Factory {
@@ -42,13 +49,16 @@ impl Factory {
             declaration: Declaration::default(),
             initial_memory: 0,
             idle: Mutex::default(),
+            returns: watch::Sender::new(()),
+            instantiating: Default::default(),
         };
+        let returns = factory.returns.subscribe();
         let instance;
         (instance, factory.declaration) = factory.instantiate(Some(log)).await?;
         factory.initial_memory = instance.store.data().memory_limiter.memory;
         factory.put_back(instance);
         let factory = Arc::new(factory);
-        tokio::spawn(Self::drop_idle_instances(Arc::downgrade(&factory)));
+        tokio::spawn(Self::free_when_idle(Arc::downgrade(&factory), returns));
         Ok(factory)
     }
 
@@ -67,11 +77,14 @@ impl Factory {
         self.shared.memory.load(Ordering::Relaxed)
     }
 
-    /// A warm instance, or a new one.
+    /// A warm instance, or a new one. Those are made one at a time, and the calls that wait meanwhile
+    /// take any that comes back, so a burst of short calls needs only a few.
     pub(crate) async fn take(&self) -> Result<Instance, String> {
-        if let Some((instance, _)) = self.idle.lock().pop() {
-            return Ok(instance);
-        }
+        let _turn = tokio::select! {
+            biased;
+            instance = self.next_idle() => return Ok(instance),
+            turn = self.instantiating.lock() => turn,
+        };
         match self.instantiate(None).await? {
             (instance, declaration) if declaration == self.declaration => Ok(instance),
             _ => Err(
@@ -81,25 +94,38 @@ impl Factory {
         }
     }
 
+    async fn next_idle(&self) -> Instance {
+        let mut returns = self.returns.subscribe();
+        loop {
+            if let Some((instance, _)) = self.idle.lock().pop() {
+                return instance;
+            }
+            _ = returns.changed().await;
+        }
+    }
+
     /// Memory never shrinks, so an instance that has grown large would fail a later, innocent call.
     pub(crate) fn put_back(&self, instance: Instance) {
         if instance.store.data().memory_limiter.memory
             <= self.limits().memory.midpoint(self.initial_memory)
         {
             self.idle.lock().push((instance, Instant::now()));
+            self.returns.send_replace(());
         }
     }
 
-    async fn drop_idle_instances(factory: Weak<Self>) {
+    async fn free_when_idle(factory: Weak<Self>, mut returns: watch::Receiver<()>) {
         loop {
-            sleep(IDLE_TIME).await;
+            let was_called = timeout(IDLE_TIME, returns.changed()).await.is_ok();
+            if was_called {
+                sleep(CODE_IDLE_TIME).await;
+            }
             let Some(factory) = factory.upgrade() else {
                 return;
             };
-            let mut idle = factory.idle.lock();
-            let had_any = !idle.is_empty();
-            idle.retain(|(_, since)| since.elapsed() < IDLE_TIME);
-            if had_any && factory.memory() == 0 {
+            let is_warm = |(_, since): &(_, Instant)| since.elapsed() < IDLE_TIME;
+            factory.idle.lock().retain(is_warm);
+            if was_called && returns.has_changed().is_ok_and(|is_busy| !is_busy) {
                 factory.template.release_pages();
             }
         }

@@ -111,6 +111,18 @@ impl Test {
         kill_process(Pid::from_child(self.host.as_ref().unwrap()), signal).unwrap();
     }
 
+    /// How much of each mapping of a plugin's machine code is resident.
+    pub(crate) fn resident_code_kib(&self) -> Vec<usize> {
+        let path = format!("/proc/{}/smaps", self.host.as_ref().unwrap().id());
+        let smaps = fs::read_to_string(path).unwrap();
+        let after_each = smaps.split("(deleted)\n").skip(1);
+        let resident = |rest: &str| {
+            let mut words = rest.split_whitespace().skip_while(|word| *word != "Rss:");
+            words.nth(1).unwrap().parse().unwrap()
+        };
+        after_each.map(resident).collect()
+    }
+
     pub(crate) fn usage(&self) -> Usage {
         let dir = format!("/proc/{}", self.host.as_ref().unwrap().id());
         let status = fs::read_to_string(format!("{dir}/status")).unwrap();
