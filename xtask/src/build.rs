@@ -2,6 +2,7 @@
 
 use crate::shell::{cargo, command, root, run, step, target};
 use anyhow::{Context, Result};
+use std::collections::HashSet;
 use std::fs;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
@@ -18,6 +19,7 @@ const SCRIPTED: [&str; 5] = [
 const PYTHON_EXAMPLE: &str = "plugins/postgres-users";
 const LIBRARIES: &str = "tests/libraries";
 pub(crate) const HOT_FUNCTIONS: &str = "xtask/hot-functions.txt";
+const HASH_DIGITS: usize = 16;
 const GUEST_TARGET: &str = "wasm32-wasip2";
 
 pub(crate) fn release_host() -> Result<PathBuf> {
@@ -34,13 +36,22 @@ pub(crate) fn release_host() -> Result<PathBuf> {
 /// would not notice that.
 fn linker_script() -> Result<PathBuf> {
     let names = fs::read_to_string(root().join(HOT_FUNCTIONS))?;
+    // A name ends in a hash, which tells a generic function's instances apart, and changes with the
+    // compiler and the dependencies. So all functions of the same names follow, whatever their hash.
+    let mut seen = HashSet::new();
+    let without_hashes = names
+        .lines()
+        .filter_map(|name| Some(&name[..name.len().checked_sub(HASH_DIGITS)?]))
+        .filter(|name| seen.insert(*name));
     let sections: String = names
         .lines()
-        .map(|name| format!("*(.text._ZN{name}17h* .text.unlikely._ZN{name}17h*)\n"))
+        .chain(without_hashes)
+        .map(|name| format!("*(.text._ZN{name}* .text.unlikely._ZN{name}*)\n"))
         .collect();
     // The standard library's names are mangled in another way.
-    let script =
-        format!("SECTIONS {{ .text.hot : {{\n{sections}*(.text._R*) }} }} INSERT BEFORE .text;\n");
+    let script = format!(
+        "SECTIONS {{ .text.hot : {{\n*(.text._R* .text.unlikely._R*)\n{sections}}} }} INSERT BEFORE .text;\n"
+    );
     let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&script);
     let path = target().join(format!("hot-functions-{hash:016x}.ld"));
     fs::create_dir_all(target())?;
