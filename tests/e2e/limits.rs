@@ -254,6 +254,18 @@ fn a_host_with_little_address_space_still_runs_many_instances() {
 }
 
 #[test]
+fn calls_do_not_queue_behind_a_register_that_waits() {
+    let mut t = Test::new();
+    // One after another, these would outlast the test's patience.
+    (0..60).for_each(|n| drop(t.create("things", &format!("t{n}"), json!({}))));
+    let daemon =
+        json!({"id": "wait", "on": "daemon", "resource": "things", "do": [["loop", 60_000, []]]});
+    t.load(json!({"register": "wait", "handlers": daemon}));
+    t.start();
+    assert_eq!(t.await_calls("wait", 60).len(), 60);
+}
+
+#[test]
 fn an_idle_plugin_gives_up_its_code_pages_and_runs_again() {
     let t = Test::with_example("echo");
     for name in ["first", "second"] {

@@ -17,6 +17,8 @@ use tokio::time::{Instant, sleep, timeout};
 const IDLE_TIME: Duration = Duration::from_secs(30);
 /// Code pages go much sooner than instances, since they come back from the page cache.
 const CODE_IDLE_TIME: Duration = Duration::from_secs(2);
+/// For an instance to come back. None may, as when daemons have them.
+const LONGEST_WAIT: Duration = Duration::from_millis(50);
 
 pub(crate) struct Factory {
     template: Template,
@@ -77,13 +79,13 @@ impl Factory {
         self.shared.memory.load(Ordering::Relaxed)
     }
 
-    /// A warm instance, or a new one. Those are made one at a time, and the calls that wait meanwhile
-    /// take any that comes back, so a burst of short calls needs only a few.
+    /// A warm instance, or a new one. While one is being made, other calls first wait a moment for any
+    /// that comes back, so a burst of short calls needs only a few.
     pub(crate) async fn take(&self) -> Result<Instance, String> {
         let _turn = tokio::select! {
             biased;
             instance = self.next_idle() => return Ok(instance),
-            turn = self.instantiating.lock() => turn,
+            turn = timeout(LONGEST_WAIT, self.instantiating.lock()) => turn,
         };
         match self.instantiate(None).await? {
             (instance, declaration) if declaration == self.declaration => Ok(instance),

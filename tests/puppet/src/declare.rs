@@ -68,6 +68,7 @@ pub(crate) fn register(on: &mut Registry) -> Result<()> {
     let config: Value = kopje_sdk::config()?;
     match config["register"].as_str() {
         Some("panic") => panic!("register gives up"),
+        Some("wait") => std::thread::sleep(Duration::from_secs(2)),
         Some("spin") => crate::mischief::spin(),
         Some(refusal) => return Err(Error::new(refusal)),
         None => {}

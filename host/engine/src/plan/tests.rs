@@ -351,13 +351,17 @@ fn a_call_that_was_cut_off_a_round_ahead_of_the_record_is_made_once_the_record_c
 }
 
 #[test]
-fn only_a_repair_that_has_landed_slows_the_next() {
+fn an_outage_does_not_slow_the_repair_of_a_record() {
     let first = job(&["create"], &created(&["create"]));
     let progress = close(open(&first, Progress::default()), NOW).progress;
     let stripped = job(&["create"], &widget());
     let mut plan = open(&stripped, progress);
     assert!(is_repair_due(&mut plan, NOW));
-    note_failed_commit(&mut plan, &ApiError::unreachable("down"), NOW);
+    let outage = ApiError {
+        is_outage: true,
+        ..ApiError::unreachable("down")
+    };
+    note_failed_commit(&mut plan, &outage, NOW);
     assert!(is_repair_due(&mut plan, NOW));
     assert!(!is_repair_due(&mut plan, NOW));
 }

@@ -284,8 +284,8 @@ pub(crate) fn note_failed_commit(plan: &mut Plan<'_>, error: &ApiError, now: Tim
             .max(error.retry_after.unwrap_or_default()),
     );
     plan.wake_at(until);
-    // A repair that did not land was undone by nobody, and must not slow the next.
-    plan.progress.repairs.take_if(|_| error.is_transient());
+    // Or each try at a repair in an outage would slow the one after it.
+    plan.progress.repairs.take_if(|_| error.is_outage);
 
     let is_refusal = !error.is_transient() && !matches!(error.code, 404 | 409);
     let shown = plan

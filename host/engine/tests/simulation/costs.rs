@@ -6,7 +6,6 @@ use crate::plugin::{declare, handler};
 use jiff::Timestamp;
 use kopje_engine::{ApiError, Call, Declaration, Observer, Span, SubscriptionSpec, TraceOrigin};
 use serde_json::json;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -195,12 +194,14 @@ fn a_new_event_handler_has_each_object_listed_once_although_it_changes_during_th
     assert_eq!(seen, Vec::from_iter(listed.chain(["t30 added".into()])));
 }
 
+/// In seconds, one for each pass.
 #[derive(Default)]
-struct PassCounter(AtomicUsize);
+struct QueueTimes(Mutex<Vec<i64>>);
 
-impl Observer for PassCounter {
-    fn pass_began(&self, _: Timestamp, _: Timestamp) {
-        self.0.fetch_add(1, Ordering::Relaxed);
+impl Observer for QueueTimes {
+    fn pass_began(&self, woken: Timestamp, now: Timestamp) {
+        let seconds = now.duration_since(woken).as_secs();
+        self.0.lock().unwrap().push(seconds);
     }
 
     fn pass_ended(&self, _: Duration) {}
@@ -218,26 +219,49 @@ impl Observer for PassCounter {
     }
 }
 
+/// Its handler copies `spec.n` to the status, and has done so for one thing.
+fn with_echo(causes: &[&str]) -> (Host, Arc<QueueTimes>) {
+    let mut host = Host::new(1);
+    let script = |call: &Call| {
+        let n = &crate::plugin::object_of(call)["spec"]["n"];
+        call.patch(&json!({"status": {"n": n}}).to_string());
+    };
+    let guest = Arc::new(Script(host.io.clone(), Arc::new(script)));
+    let times = Arc::new(QueueTimes::default());
+    let version = Host::version(&declare(vec![handler("echo", causes, "things")]), guest);
+    host.activate(&version.observed_by(times.clone()));
+    put_number(&host, 0);
+    host.run_for(Duration::from_secs(1));
+    times.0.lock().unwrap().clear();
+    (host, times)
+}
+
+fn put_number(host: &Host, n: usize) {
+    let thing = json!({"spec": {"n": n}});
+    host.io.state().server.put("things", "a", &thing);
+}
+
 #[test]
 fn an_edit_takes_one_pass_whether_the_watch_or_the_answer_first_shows_its_result() {
     for causes in [&["reconcile"][..], &["create", "update"]] {
-        let mut host = Host::new(1);
-        let script = |call: &Call| {
-            let n = &crate::plugin::object_of(call)["spec"]["n"];
-            call.patch(&json!({"status": {"n": n}}).to_string());
-        };
-        let guest = Arc::new(Script(host.io.clone(), Arc::new(script)));
-        let passes = Arc::new(PassCounter::default());
-        let version = Host::version(&declare(vec![handler("echo", causes, "things")]), guest);
-        host.activate(&version.observed_by(passes.clone()));
-        let mut edit = |n: usize| {
-            let thing = json!({"spec": {"n": n}});
-            host.io.state().server.put("things", "a", &thing);
+        let (mut host, times) = with_echo(causes);
+        for n in 1..=20 {
+            put_number(&host, n);
             host.run_for(Duration::from_secs(1));
             assert_eq!(host.io.state().server.list("things")[0]["status"]["n"], n);
-            passes.0.swap(0, Ordering::Relaxed)
-        };
-        edit(0);
-        assert_eq!((1..=20).map(edit).sum::<usize>(), 20, "{causes:?}");
+        }
+        assert_eq!(times.0.lock().unwrap().len(), 20, "{causes:?}");
     }
+}
+
+#[test]
+fn an_edit_during_a_pass_counts_as_queued_from_when_the_watch_showed_it() {
+    let (mut host, times) = with_echo(&["reconcile"]);
+    for n in [1, 2] {
+        put_number(&host, n);
+        host.run_watches();
+    }
+    host.wait(Duration::from_secs(30));
+    host.run_for(Duration::from_secs(1));
+    assert_eq!(times.0.lock().unwrap()[..2], [0, 30]);
 }

@@ -159,6 +159,7 @@ impl PluginState {
                 tracked.force_reconcile(id);
             }
             tracked.note_cause(change.revision);
+            tracked.woken = tracked.woken.into_iter().chain([change.seen]).min();
             self.objects
                 .wake(&change.key, change.priority, &mut common.scheduler);
         }

@@ -8,6 +8,7 @@ use crate::data::object::Uid;
 use crate::declare::subscription::SubscriptionId;
 use crate::work::key::{Priority, TrackKey};
 use crate::work::origin::Origin;
+use jiff::Timestamp;
 use std::collections::BTreeMap;
 
 /// For one pass. Any more wake the object at once.
@@ -23,6 +24,8 @@ pub(crate) struct WakingChange {
     /// The `reconcile` that depends on what has changed. None if that is the object itself.
     pub(crate) dependent: Option<SubscriptionId>,
     pub(crate) priority: Priority,
+    /// When the cache took it in, from which its time in the queue counts.
+    pub(crate) seen: Timestamp,
     /// Of what has changed.
     pub(crate) uid: Uid,
     pub(crate) revision: Option<u64>,

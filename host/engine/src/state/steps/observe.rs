@@ -224,6 +224,7 @@ fn wake_object(
             let change = WakingChange {
                 key,
                 dependent: None,
+                seen: common.io.now(),
                 priority,
                 uid: object.uid.clone(),
                 revision: object.revision(),
@@ -300,6 +301,7 @@ fn wake_dependents(
             let change = WakingChange {
                 key,
                 dependent: Some(id),
+                seen: common.io.now(),
                 priority,
                 uid: states[0].uid.clone(),
                 revision: states[0].revision(),
